@@ -1,0 +1,8 @@
+#ifndef SHOAL_CORE_H
+#define SHOAL_CORE_H
+
+#define SHOAL_VERSION_MAJOR 0
+#define SHOAL_VERSION_MINOR 1
+#define SHOAL_VERSION_PATCH 0
+
+#endif
