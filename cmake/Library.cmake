@@ -3,7 +3,6 @@
 #   shoal::static   libshoal.a
 #   shoal_internal  the same code with its internal symbols in reach, for tests
 
-include(CheckCCompilerFlag)
 include(GNUInstallDirs)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS shm/*.c alloc/*.c ipc/*.c)
@@ -11,14 +10,10 @@ add_library(shoal_objects OBJECT ${sources})
 set_target_properties(shoal_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_include_directories(shoal_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}")
 target_link_libraries(shoal_objects PUBLIC shoal_jemalloc shoal_dependencies)
-# No LTO, because objcopy cannot localise the symbols of bytecode.
+# No LTO, because objcopy cannot localise the symbols of bytecode. No -mtls-dialect=gnu2, though it
+# is faster: in a library loaded by dlopen, glibc 2.36 on x86-64 lets a thread's first access through
+# a TLS descriptor overwrite vector registers that the compiler counts on.
 target_compile_options(shoal_objects PRIVATE -fno-plt -fno-semantic-interposition -fno-lto)
-
-# TLS descriptors make the hot path's thread-local reads cheap, and still allow dlopen.
-check_c_compiler_flag(-mtls-dialect=gnu2 SHOAL_HAVE_TLS_DESCRIPTORS)
-if(SHOAL_HAVE_TLS_DESCRIPTORS)
-    target_compile_options(shoal_objects PRIVATE -mtls-dialect=gnu2)
-endif()
 
 # Without nodelete, a thread that exits after dlclose runs a destructor that is no longer mapped.
 add_library(shoal SHARED $<TARGET_OBJECTS:shoal_objects>)
