@@ -1,0 +1,13 @@
+/* All of Shoal. Start with domain.h and tensor.h; core.h has the conventions. */
+#ifndef SHOAL_SHOAL_H
+#define SHOAL_SHOAL_H
+
+#include <shoal/core.h>
+#include <shoal/domain.h>
+#include <shoal/numa.h>
+#include <shoal/rendezvous.h>
+#include <shoal/ring.h>
+#include <shoal/tensor.h>
+#include <shoal/workqueue.h>
+
+#endif

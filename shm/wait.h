@@ -1,0 +1,73 @@
+/*
+ * Waiting for another peer. The caller owns the loop and the condition:
+ *
+ *     struct waiter waiter = waiter_for(domain, mode, timeout);
+ *
+ *     while (!condition())
+ *         if ((rc = wait_pause(&waiter, &event)) < 0)
+ *             return rc;
+ *
+ * and whoever makes the condition true calls event_signal() afterwards.
+ */
+#pragma once
+
+#include "shm/domain.h"
+
+/* From wait_pause(): it is time to call peer_probe() on the peers that the wait depends on. */
+#define WAIT_PROBE 1
+
+#define EVENT_SLEEPERS 1U
+
+struct waiter {
+    shoal_domain *domain;
+    uint64_t timeout;
+    shoal_wait_mode mode;
+    /*
+     * Set this, to a word in the handle, if a death could end the wait. WAIT_PROBE then comes every
+     * few milliseconds, but not while the waiter is still spinning on a busy peer.
+     */
+    _Atomic uint64_t *last_probe;
+    /* Set this where a lock may be held, or recovery is running: the waiter does no chores. */
+    bool no_chores;
+
+    uint8_t phase;
+    bool probed_at_deadline;
+    uint32_t spins;
+    uint32_t armed_word;
+    struct event *armed;
+    uint64_t deadline;
+    uint64_t phase_end;
+    uint64_t nap;
+};
+
+static inline struct waiter waiter_for(shoal_domain *domain, shoal_wait_mode mode, uint64_t timeout)
+{
+    return (struct waiter){.domain = domain, .mode = mode, .timeout = timeout};
+}
+
+int wait_slowly(struct waiter *waiter, struct event *event);
+
+/*
+ * Lets a little time pass. Returns 0 or WAIT_PROBE to have the caller look again, or else
+ * SHOAL_TIMED_OUT (also for a timeout of 0) or SHOAL_INTERRUPTED, and sets no message. The event
+ * may differ from call to call.
+ */
+HOT_INLINE int wait_pause(struct waiter *waiter, struct event *event)
+{
+    if (likely(waiter->spins)) {
+        waiter->spins--;
+        cpu_relax();
+        return 0;
+    }
+    return wait_slowly(waiter, event);
+}
+
+COLD void event_wake(struct event *event);
+
+/* One load when nobody sleeps, and no fence: shm/wait.c says why that is enough. */
+HOT_INLINE void event_signal(struct event *event)
+{
+    in_program_order();
+    if (unlikely(load_relaxed(&event->word) & EVENT_SLEEPERS))
+        event_wake(event);
+}
