@@ -2,11 +2,13 @@
 #ifndef SHOAL_SHOAL_H
 #define SHOAL_SHOAL_H
 
+#include <shoal/checkpoint.h>
 #include <shoal/core.h>
 #include <shoal/domain.h>
 #include <shoal/numa.h>
 #include <shoal/rendezvous.h>
 #include <shoal/ring.h>
+#include <shoal/store.h>
 #include <shoal/tensor.h>
 #include <shoal/workqueue.h>
 
