@@ -3,6 +3,7 @@
 #define SHOAL_SHOAL_H
 
 #include <shoal/checkpoint.h>
+#include <shoal/collective.h>
 #include <shoal/core.h>
 #include <shoal/domain.h>
 #include <shoal/numa.h>
