@@ -39,20 +39,20 @@ struct shoal_domain {
     const struct domain_services *services;
     uint64_t size;
     uint64_t capacity;
-    uint64_t warm_bytes;
+    uint64_t warm_bytes; /* as the options gave it */
     uint64_t timeout;
     char *name;
 
     _Atomic uint64_t refs;
-    int fd;         /* of the segment; carries no lock */
+    int fd; /* of the segment; carries no lock */
+    uint64_t device, inode;
     void *lifeline; /* the mapping that keeps this peer's lock */
 
     bool file_backed;
     char *path;      /* of the name file, or of the segment if that is a file */
     void *name_lock; /* the mapping that keeps the shared lock on it */
     uint64_t name_inode;
-    _Atomic uint64_t last_republish;
-    _Atomic bool republishing;
+    _Atomic uint64_t last_chores;
 };
 
 /* Static, so that a stale tensor handle finds a wrong serial instead of freed memory. */

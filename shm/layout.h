@@ -23,7 +23,7 @@
 #define LAYOUT_PAGE (64 * KiB)
 #define HUGE_PAGE (2 * MiB)
 
-/* The first two fields keep their place in every version, so that others can be refused. */
+/* The first three fields keep their place in every version, so that others can be refused. */
 struct identity {
     uint64_t magic;
     uint32_t layout_version;
@@ -50,7 +50,10 @@ struct table_extent {
     _Atomic uint64_t reserved;
 };
 
-/* See shm/peer.c. */
+/* See shm/peer.c. The slots beyond SHOAL_MAX_PEERS let a joiner in to recover the dead. */
+#define PEER_SLOT_BITS 10
+#define PEER_SLOTS (1U << PEER_SLOT_BITS)
+
 struct peer_slot {
     alignas(CACHE_LINE) _Atomic uint64_t generation; /* 0: vacant */
     _Atomic int32_t pid;
@@ -63,7 +66,7 @@ struct peer_table {
     _Atomic uint32_t slots_used;  /* no slot from here on was ever taken */
     _Atomic uint64_t recoveries;
     _Atomic uint64_t last_sweep;
-    struct peer_slot slots[SHOAL_MAX_PEERS];
+    struct peer_slot slots[PEER_SLOTS];
 };
 
 /* See shm/names.c. */
@@ -74,8 +77,8 @@ struct name_entry {
     _Atomic uint64_t body; /* the layers above say what this means */
     _Atomic uint32_t kind;
     uint32_t bucket;
-    uint32_t next;
-    char name[SHOAL_MAX_NAME + 1];
+    _Atomic uint32_t next;
+    _Atomic uint64_t name[(SHOAL_MAX_NAME + 1) / sizeof(uint64_t)];
 };
 
 struct name_table {
@@ -85,7 +88,7 @@ struct name_table {
     _Atomic uint32_t freed; /* hint: some entry may be free */
     uint32_t rover;
     struct table_extent extent;
-    uint32_t buckets[NAME_BUCKETS]; /* entry index + 1 */
+    _Atomic uint32_t buckets[NAME_BUCKETS]; /* entry index + 1 */
 };
 
 struct segment {

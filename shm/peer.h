@@ -4,18 +4,23 @@
 #include "shm/domain.h"
 
 /* A shoal_peer is a slot and the low bits of a generation, and leaves two bits of a word spare. */
-#define PEER_SLOT_BITS 10
 #define PEER_BITS 30
 #define PEER_MASK ((UINT32_C(1) << PEER_BITS) - 1)
 
-_Static_assert(SHOAL_MAX_PEERS == 1 << PEER_SLOT_BITS, "a slot number fills its bits");
-
 static inline uint32_t peer_slot(shoal_peer peer)
 {
-    return peer % SHOAL_MAX_PEERS;
+    return peer % PEER_SLOTS;
+}
+
+static inline uint32_t peer_slots_used(const shoal_domain *domain)
+{
+    return atomic_load(&domain->segment->peers.slots_used);
 }
 
 int peer_join(shoal_domain *domain);
+COLD int peer_refuse_crowd(const shoal_domain *domain);
+
+/* Gives back what the caller holds. What it cannot, others will, once the lifeline is gone. */
 void peer_leave(shoal_domain *domain);
 
 /* The peer in a slot, dead or alive; 0 if there is none. */
@@ -36,7 +41,8 @@ bool peer_probe(shoal_domain *domain, shoal_peer peer);
 /* Recovers every dead peer. Nonzero if some of that must be tried again later. */
 int peer_sweep(shoal_domain *domain);
 
-uint32_t peer_count_alive(const shoal_domain *domain);
+/* Stops counting at `enough`. */
+uint32_t peer_count_alive(const shoal_domain *domain, uint32_t enough);
 
 /* For messages. The pid is 0 once the slot has been vacated. */
 struct culprit peer_describe(const shoal_domain *domain, shoal_peer peer);

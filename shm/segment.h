@@ -5,14 +5,14 @@
 
 /* Sizes `domain->fd` and maps it. A capacity of 0 is replaced by the default. */
 int segment_create(shoal_domain *domain, uint64_t capacity);
-int segment_publish(shoal_domain *domain);
+void segment_publish(shoal_domain *domain);
+
+/* From segment_attach(): its creator has not got to the end. */
+#define SEGMENT_UNFINISHED 1
 
 /* Maps the segment in `domain->fd`, after checking that this build understands it. */
 int segment_attach(shoal_domain *domain);
 void segment_unmap(shoal_domain *domain);
-
-/* Maps a file in a way that an earlier mlockall() does not fill. NULL and errno on failure. */
-void *map_unlocked(int fd, uint64_t size, int protection);
 
 /* Makes a range safe to touch. A full file system is SHOAL_ERR_NO_MEMORY here, not SIGBUS later. */
 int segment_reserve(shoal_domain *domain, uint64_t offset, uint64_t size);

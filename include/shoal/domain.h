@@ -11,7 +11,7 @@
 
 #include <shoal/core.h>
 
-#define SHOAL_MAX_PEERS 1024      /* in one domain */
+#define SHOAL_MAX_PEERS 1000      /* in one domain */
 #define SHOAL_MAX_DOMAINS 64      /* in one process, inherited ones included */
 #define SHOAL_MAX_DOMAIN_NAME 200 /* bytes of a plain name */
 

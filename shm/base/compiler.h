@@ -29,6 +29,15 @@
 #define store_relaxed(p, v) atomic_store_explicit(p, v, memory_order_relaxed)
 #define store_release(p, v) atomic_store_explicit(p, v, memory_order_release)
 
+/* For the reader and the writer of a sequence lock. ThreadSanitizer has no fences. */
+#ifdef __SANITIZE_THREAD__
+#define fence_acquire() atomic_signal_fence(memory_order_acquire)
+#define fence_release() atomic_signal_fence(memory_order_release)
+#else
+#define fence_acquire() atomic_thread_fence(memory_order_acquire)
+#define fence_release() atomic_thread_fence(memory_order_release)
+#endif
+
 HOT_INLINE bool cas32(_Atomic uint32_t *word, uint32_t expected, uint32_t desired)
 {
     return atomic_compare_exchange_strong(word, &expected, desired);

@@ -1,0 +1,187 @@
+/*
+ * Spin, then yield, then sleep.
+ *
+ * An event is one word, {wakes:31, sleepers:1}. A sleeper sets the low bit, looks at its condition
+ * again, and sleeps while the word is unchanged. A waker that finds the bit set adds one, which
+ * clears it, and wakes everyone. A sleeper that dies costs one needless wake.
+ *
+ * The waker has no fence between its store and its look at the bit, because that would halve a
+ * ring's rate. So it can miss a sleeper who also misses its store, still in the store buffer. It
+ * can also die before the wake. Both are covered the same way: every sleep is bounded. The sleeper
+ * spins a little after setting the bit, by when the store has all but surely landed, and its first
+ * sleep is a short one.
+ */
+#include "shm/wait.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "shm/base/clock.h"
+
+#define SPIN_BATCH 32 /* pauses between looks at the clock */
+#define SPIN_TIME (200 * MICROSECOND)
+#define YIELD_TIME (100 * MICROSECOND)
+#define FIRST_NAP MILLISECOND
+#define LONGEST_NAP (100 * MILLISECOND)
+#define PROBE_INTERVAL (6 * MILLISECOND)
+#define MOST_SKIPS 1024
+
+enum phase {
+    PHASE_NEW,
+    PHASE_GLANCE, /* one batch, before the clock is first read */
+    PHASE_SPIN,
+    PHASE_YIELD,
+    PHASE_SLEEP,
+};
+
+/*
+ * A spin that runs out means that the other side is idle, or is waiting for this very core. Either
+ * way the thread skips the spin in its next waits, and in more of them each time that it tries
+ * again and fails. A single failure is forgiven, as the other side may just have been interrupted.
+ */
+static _Thread_local struct {
+    uint16_t skips;
+    uint16_t penalty;
+    bool spinning; /* still set at the next wait if the spin paid */
+} habit;
+
+static bool should_spin(void)
+{
+    if (habit.spinning)
+        habit.penalty = 0;
+    habit.spinning = !habit.skips;
+    if (habit.skips)
+        habit.skips--;
+    return habit.spinning;
+}
+
+static void spin_ran_out(void)
+{
+    habit.spinning = false;
+    habit.skips = habit.penalty;
+    habit.penalty = (uint16_t)clamp_u64((uint64_t)habit.penalty * 4, 4, MOST_SKIPS);
+}
+
+static void enter(struct waiter *waiter, enum phase phase, uint64_t end)
+{
+    waiter->phase = phase;
+    waiter->phase_end = end;
+}
+
+static void begin(struct waiter *waiter, uint64_t now)
+{
+    waiter->deadline = clock_deadline(now, waiter->timeout);
+    if (waiter->mode == SHOAL_WAIT_SLEEP || !waiter->timeout)
+        enter(waiter, PHASE_SLEEP, 0);
+    else if (waiter->mode == SHOAL_WAIT_SPIN)
+        enter(waiter, PHASE_SPIN, now + PROBE_INTERVAL);
+    else if (should_spin())
+        enter(waiter, PHASE_SPIN, now + SPIN_TIME);
+    else
+        enter(waiter, PHASE_YIELD, now + YIELD_TIME);
+}
+
+static int spin(struct waiter *waiter)
+{
+    waiter->spins = SPIN_BATCH;
+    return 0;
+}
+
+/* A nap of PROBE_INTERVAL must find the next probe due, however its timer was rounded. */
+static bool probe_due(struct waiter *waiter, uint64_t now)
+{
+    return waiter->last_probe && clock_due(waiter->last_probe, now, PROBE_INTERVAL / 2);
+}
+
+static int chores(struct waiter *waiter, uint64_t now)
+{
+    if (!waiter->no_chores)
+        domain_tend(waiter->domain, now);
+    return probe_due(waiter, now) ? WAIT_PROBE : 0;
+}
+
+/* Even a caller that only ever polls must learn of a death, so there is one last look. */
+static int expire(struct waiter *waiter, uint64_t now)
+{
+    if (waiter->probed_at_deadline || !probe_due(waiter, now))
+        return SHOAL_TIMED_OUT;
+    waiter->probed_at_deadline = true;
+    return WAIT_PROBE;
+}
+
+static int arm(struct waiter *waiter, struct event *event)
+{
+    waiter->armed = event;
+    waiter->armed_word = atomic_fetch_or(&event->word, EVENT_SLEEPERS) | EVENT_SLEEPERS;
+    waiter->nap = FIRST_NAP;
+    return spin(waiter);
+}
+
+static int nap(struct waiter *waiter, struct event *event, uint64_t now)
+{
+    struct timespec span = clock_timespec(min_u64(waiter->nap, waiter->deadline - now));
+
+    if (!syscall(SYS_futex, &event->word, FUTEX_WAIT, waiter->armed_word, &span, NULL, 0))
+        return 0;
+    if (errno == EINTR)
+        return SHOAL_INTERRUPTED;
+    waiter->nap = waiter->last_probe ? PROBE_INTERVAL : LONGEST_NAP;
+    return 0;
+}
+
+static int sleep_on(struct waiter *waiter, struct event *event, uint64_t now)
+{
+    int rc;
+
+    /* Before arming, so that a waiter which is woken often in vain still does them. */
+    if ((rc = chores(waiter, now)))
+        return rc;
+    if (waiter->armed != event || load_relaxed(&event->word) != waiter->armed_word)
+        return arm(waiter, event);
+    return nap(waiter, event, now);
+}
+
+int wait_slowly(struct waiter *waiter, struct event *event)
+{
+    uint64_t now;
+
+    if (!waiter->timeout && !waiter->last_probe)
+        return SHOAL_TIMED_OUT;
+    if (waiter->phase == PHASE_NEW && waiter->timeout && waiter->mode != SHOAL_WAIT_SLEEP) {
+        waiter->phase = PHASE_GLANCE;
+        return spin(waiter);
+    }
+    now = clock_now();
+    if (waiter->phase <= PHASE_GLANCE)
+        begin(waiter, now);
+    if (now >= waiter->deadline)
+        return expire(waiter, now);
+
+    if (waiter->phase == PHASE_SPIN) {
+        if (now < waiter->phase_end)
+            return spin(waiter);
+        if (waiter->mode == SHOAL_WAIT_SPIN) {
+            enter(waiter, PHASE_SPIN, now + PROBE_INTERVAL);
+            return chores(waiter, now);
+        }
+        spin_ran_out();
+        enter(waiter, PHASE_YIELD, now + YIELD_TIME);
+    }
+    if (waiter->phase == PHASE_YIELD && now < waiter->phase_end) {
+        sched_yield();
+        return 0;
+    }
+    waiter->phase = PHASE_SLEEP;
+    return sleep_on(waiter, event, now);
+}
+
+void event_wake(struct event *event)
+{
+    uint32_t word = load_relaxed(&event->word);
+
+    if ((word & EVENT_SLEEPERS) && cas32(&event->word, word, word + 1))
+        syscall(SYS_futex, &event->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
