@@ -18,7 +18,8 @@
 /* Owns what a peer that is gone left behind, until the last tensor in it goes. No peer has this. */
 #define ORPHAN UINT32_MAX
 
-/* Words that the holder may write, and that travel with the hold. The rendezvous gives them sense. */
+/* Words that the holder may write, and that travel with the hold. The rendezvous gives them sense.
+ */
 struct note {
     uint64_t words[3];
 };
@@ -69,10 +70,17 @@ struct unit {
     uint8_t spare[5];
 };
 
-/* What one peer owns. Indexed by `large`; all but `released` and `trim_wanted` is under the lock. */
+enum trim {
+    TRIM_NONE,
+    TRIM_EXCESS,
+    TRIM_ALL,
+};
+
+/* What one peer owns. Indexed by `large`; all but `released` and `trim_wanted` is under the lock.
+ */
 struct account {
     alignas(LINE_PAIR) _Atomic bool watched[2]; /* it owns more than it may keep warm */
-    _Atomic bool trim_wanted;
+    _Atomic uint8_t trim_wanted; /* enum trim: only the owner can free small blocks */
     _Atomic uint64_t warm_bytes;
     _Atomic uint32_t units[2];
     _Atomic uint32_t reserved_units;
@@ -92,11 +100,12 @@ struct heap_header {
     _Atomic uint32_t first_vacant;
     struct table_extent unit_extent, descriptor_extent, extra_extent;
     alignas(LINE_PAIR) _Atomic uint32_t extra_count;
-    struct account accounts[SHOAL_MAX_PEERS];
+    struct account accounts[PEER_SLOTS];
 };
 
 struct arena;
 struct cache;
+struct chunk;
 
 struct heap {
     alignas(CACHE_LINE) uint8_t *holds; /* descriptors, then extra holds */
@@ -113,9 +122,11 @@ struct heap {
     uint32_t max_descriptors;
     uint32_t max_extras;
 
-    pthread_mutex_t arena_mutex; /* over the arenas, and every call into jemalloc */
+    /* Over what follows, and every call into jemalloc. Taken before the heap's lock. */
+    pthread_mutex_t mutex;
     struct arena *arenas[PLACE_COUNT];
-    struct cache *caches; /* of all threads; under cache.c's mutex */
+    struct chunk **chunks; /* by unit */
+    struct cache *caches;  /* of all threads */
 };
 
 /* Beside domain_table. */
@@ -137,5 +148,6 @@ uint64_t heap_area_size(uint64_t capacity);
 int heap_attach(shoal_domain *domain, bool creating);
 void heap_detach(shoal_domain *domain);
 void heap_linger(shoal_domain *domain);
+int heap_sweep_peer(shoal_domain *domain, shoal_peer gone);
 void heap_tend(shoal_domain *domain);
 void heap_stat(shoal_domain *domain, shoal_domain_stats *stats);

@@ -79,9 +79,44 @@ static inline uint32_t extras_end(const struct heap *heap)
     return heap->first_extra + load_acquire(&heap->header->extra_count);
 }
 
-#define for_each_descriptor(heap, number)                                                          \
-    for (uint32_t number = FIRST_DESCRIPTOR, end_ = descriptors_end(heap); (number) < end_;        \
+#define for_each_descriptor(heap, number)                                                   \
+    for (uint32_t number = FIRST_DESCRIPTOR, end_ = descriptors_end(heap); (number) < end_; \
          (number) += DESCRIPTOR_STEP)
+
+#define SHARED 1U /* in a descriptor's `sharing` */
+
+/* A descriptor's holds form a list that starts with its own number and ends with 0. */
+static inline uint32_t hold_next(const struct heap *heap, uint32_t number)
+{
+    if (number < heap->first_extra)
+        return atomic_load(&descriptor_at(heap, number)->extras);
+    return (uint32_t)load_relaxed(&extra_at(heap, number)->link);
+}
+
+#define for_each_hold(heap, descriptor, number) \
+    for (uint32_t number = (descriptor); number; (number) = hold_next(heap, number))
+
+/* Whether a block has no tensor in it, given its first hold's word, which is read first. */
+HOT_INLINE bool block_is_idle(const struct descriptor *descriptor, uint64_t word)
+{
+    return word_state(word) == HOLD_NONE && !(atomic_load(&descriptor->sharing) & SHARED);
+}
+
+/* Takes the first hold of an idle block, if it is still `word`. Returns 0 if not. */
+HOT_INLINE hold_ref hold_claim(const struct heap *heap, uint32_t number, uint64_t word)
+{
+    uint32_t version = word_version(word) + 1;
+
+    if (!cas64(&hold_at(heap, number)->word, word, hold_word(version, heap->self, HOLD_HELD)))
+        return 0;
+    return make_ref(number, version);
+}
+
+/* Ends a hold that is still `word`, and no more; see hold_release(). */
+HOT_INLINE bool hold_end(struct hold *hold, uint64_t word)
+{
+    return cas64(&hold->word, word, hold_word(word_version(word) + 1, 0, HOLD_NONE));
+}
 
 /* The number of the descriptor that a hold belongs to. */
 HOT_INLINE uint32_t hold_descriptor(const struct heap *heap, uint32_t number)
@@ -165,8 +200,11 @@ bool hold_is_under_way(const struct heap *heap, hold_ref ref);
  */
 int hold_retain(struct heap *heap, hold_ref source, hold_ref *ref);
 
-/* After the last hold but one: true if this call found none left, and made the block idle. */
-bool hold_finish_sharing(const struct heap *heap, struct descriptor *descriptor);
+/* Ends one of the caller's holds. False if it was not the caller's. */
+bool hold_release(struct heap *heap, hold_ref ref);
+
+/* Takes a published hold, unless someone has, and releases it. */
+void hold_discard(struct heap *heap, hold_ref ref);
 
 /* Recovery's first step, for each hold found in a container: it is not to die with its sender. */
 void hold_settle(const struct heap *heap, hold_ref ref, shoal_peer dead);

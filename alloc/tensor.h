@@ -44,9 +44,3 @@ static inline bool hold_is_raw(const struct heap *heap, hold_ref ref)
 {
     return !load_relaxed(&descriptor_of(heap, ref)->dtype);
 }
-
-/* Ends one of the caller's holds. False if it was not the caller's. */
-bool hold_release(struct heap *heap, hold_ref ref);
-
-/* Takes a published hold, unless someone has, and releases it. */
-void hold_discard(struct heap *heap, hold_ref ref);
