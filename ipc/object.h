@@ -87,6 +87,9 @@ int object_allocate(struct object *object, uint64_t size, shoal_placement placem
 void object_publish(struct object *object);
 void object_close(struct object *object);
 
+/* Deletes this very object, and not a later one of its name. Lock-free, and repeatable. */
+void object_delete(const struct object *object);
+
 /* A second handle's worth of the same object, to be closed separately. */
 int object_duplicate(const struct object *object, struct object *copy);
 
@@ -102,6 +105,7 @@ void object_unpin(struct object *object);
 bool object_read_name(struct object *object);
 
 COLD int object_refuse(const struct object *object);
+COLD int object_refuse_deleted(const struct object *object);
 
 /* The first step of each public call on a handle, which must begin with its struct object. */
 HOT_INLINE int object_enter(const void *handle)

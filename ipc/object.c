@@ -1,0 +1,399 @@
+/*
+ * Named objects.
+ *
+ * Layout: an object's body is a raw block in the arena. The directory is a container like any
+ * other, with one hold on the body; each open handle, and each call that pins the object, has
+ * another. So the body lasts while anyone can reach it, and a dead peer's handles close as its
+ * holds are ended.
+ *
+ * Invariant: a LIVE entry's hold is takeable. A hold inside an object is QUEUED only while the
+ * object has an entry.
+ *
+ * Creation commits when the entry turns LIVE; a death before that leaves only holds that name the
+ * dead. Deletion commits when it turns DELETING. The contents are then discarded, the directory's
+ * hold is ended and the entry freed, each of which can be repeated, and every recovery finishes any
+ * deletion that it meets. What a handle sends into a deleted object is discarded when the handle is
+ * closed, or else dies with its sender.
+ */
+#include "ipc/object.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "alloc/check.h"
+
+static const struct object_kind *const *kinds;
+
+void objects_set_kinds(const struct object_kind *const *table)
+{
+    kinds = table;
+}
+
+/* One life of an entry, read without a lock. */
+struct listing {
+    struct name_id id;
+    enum name_phase phase;
+    const struct object_kind *kind;
+    hold_ref body;
+};
+
+/* False unless the entry is LIVE or DELETING. */
+static bool read_entry(const shoal_domain *domain, uint32_t index, struct listing *listing)
+{
+    struct name_entry *entry = name_entry(domain, index);
+    uint64_t state = atomic_load(&entry->state);
+    uint32_t kind;
+
+    if (name_phase(state) < NAME_LIVE)
+        return false;
+    kind = load_relaxed(&entry->kind);
+    listing->id = (struct name_id){index, name_generation(state)};
+    listing->kind = kind < KIND_LIMIT ? kinds[kind] : NULL;
+    listing->body = load_relaxed(&entry->body);
+    fence_acquire(); /* pairs with names_publish() and name_write(), in a later life */
+    state = atomic_load(&entry->state);
+    listing->phase = name_phase(state);
+    return name_generation(state) == listing->id.generation && listing->phase >= NAME_LIVE;
+}
+
+/* Leaves `name` alone, which is most of the struct. */
+static void start(struct object *object, shoal_domain *domain, const struct object_kind *kind,
+                  struct name_id id)
+{
+    memset(object, 0, offsetof(struct object, name) + 1);
+    object->domain = domain;
+    object->heap = heap_of(domain);
+    object->kind = kind;
+    object->id = id;
+}
+
+static void set_body(struct object *object, hold_ref pin)
+{
+    object->pin = pin;
+    object->body = hold_data(object->heap, pin);
+    object->size = tensor_bytes(object->heap, pin);
+}
+
+static int pin_listed(shoal_domain *domain, const struct listing *listing, struct object *object)
+{
+    hold_ref pin;
+    int rc = hold_retain(heap_of(domain), listing->body, &pin);
+
+    if (rc)
+        return rc == SHOAL_ERR_STALE ? SHOAL_ERR_NOT_FOUND : rc;
+    start(object, domain, listing->kind, listing->id);
+    set_body(object, pin);
+    return 0;
+}
+
+int object_pin(shoal_domain *domain, const struct object_kind *kind, uint32_t index,
+               struct object *object)
+{
+    struct listing listing;
+
+    if (index >= names_count(domain) || !read_entry(domain, index, &listing) ||
+        listing.phase != NAME_LIVE || listing.kind != kind)
+        return SHOAL_ERR_NOT_FOUND;
+    return pin_listed(domain, &listing, object);
+}
+
+void object_unpin(struct object *object)
+{
+    hold_release(object->heap, object->pin);
+}
+
+bool object_read_name(struct object *object)
+{
+    name_read(name_entry(object->domain, object->id.index), object->name);
+    return !object_is_deleted(object);
+}
+
+/* SHOAL_EMPTY: it was deleted just now. */
+static int join(shoal_domain *domain, const struct object_kind *kind, const char *name,
+                struct name_id id, struct object *object)
+{
+    struct listing listing;
+    int rc;
+
+    if (!read_entry(domain, id.index, &listing) || listing.id.generation != id.generation)
+        return SHOAL_EMPTY;
+    if (listing.kind != kind)
+        return fail(SHOAL_ERR_KIND, "'%s' in domain '%s' is a %s, not a %s", name, domain->name,
+                    listing.kind->name, kind->name);
+    rc = pin_listed(domain, &listing, object);
+    return rc == SHOAL_ERR_NOT_FOUND ? SHOAL_EMPTY : rc;
+}
+
+int object_open(shoal_domain *domain, const struct object_kind *kind, const char *name,
+                shoal_open_mode mode, struct object *object)
+{
+    struct name_id id;
+    int rc = domain_enter(domain);
+
+    object->domain = NULL;
+    if (rc)
+        return rc;
+    do
+        rc = names_open(domain, name, kind->id, mode, &id);
+    while (!rc && (rc = join(domain, kind, name, id, object)) == SHOAL_EMPTY);
+    if (rc < 0)
+        return rc;
+    if (rc == OBJECT_CLAIMED) {
+        start(object, domain, kind, id);
+        object->claimed = true;
+    }
+    (void)snprintf(object->name, sizeof(object->name), "%s", name);
+    domain_ref(domain, 1);
+    return rc;
+}
+
+int object_allocate(struct object *object, uint64_t size, shoal_placement placement)
+{
+    hold_ref body, pin;
+    int rc = raw_alloc(object->heap, align_up(max_u64(size, 1), LINE_PAIR), placement, &body);
+
+    if (!rc && (rc = hold_retain(object->heap, body, &pin)))
+        hold_release(object->heap, body);
+    if (rc)
+        return fail(rc, "cannot create %s '%s': %s", object->kind->name, object->name,
+                    rc == SHOAL_INTERRUPTED ? shoal_status_name(rc) : shoal_last_error());
+    object->unpublished = body;
+    set_body(object, pin);
+    memset(object->body, 0, object->size);
+    return 0;
+}
+
+void object_publish(struct object *object)
+{
+    hold_offer(object->heap, object->unpublished);
+    names_publish(object->domain, object->id, object->unpublished);
+    object->unpublished = 0;
+    object->claimed = false;
+}
+
+static void discard(const struct object *object, hold_ref ref, void *context)
+{
+    (void)context;
+    hold_discard(object->heap, ref);
+}
+
+static void discard_contents(const struct object *object)
+{
+    if (object->kind->each_hold)
+        object->kind->each_hold(object, discard, NULL);
+}
+
+void object_close(struct object *object)
+{
+    shoal_domain *domain = object->domain;
+
+    if (!domain || domain->forked)
+        return;
+    if (object->pin && object_is_deleted(object))
+        discard_contents(object);
+    if (object->pin)
+        object_unpin(object);
+    if (object->unpublished)
+        hold_release(object->heap, object->unpublished);
+    if (object->claimed)
+        names_free(domain, object->id);
+    object->domain = NULL;
+    domain_unref(domain);
+}
+
+int object_duplicate(const struct object *object, struct object *copy)
+{
+    hold_ref pin;
+    int rc = hold_retain(object->heap, object->pin, &pin);
+
+    copy->domain = NULL;
+    if (rc)
+        return rc;
+    *copy = *object;
+    copy->pin = pin;
+    domain_ref(object->domain, 1);
+    return 0;
+}
+
+int object_refuse(const struct object *object)
+{
+    return object ? domain_refuse(object->domain) : fail(SHOAL_ERR_INVALID, "the handle is NULL");
+}
+
+int object_refuse_deleted(const struct object *object)
+{
+    return fail(SHOAL_ERR_NOT_FOUND, "%s '%s' has been deleted", object->kind->name, object->name);
+}
+
+int object_wait_slowly(const struct object *object, struct waiter *waiter, struct event *event,
+                       struct wait_reason reason)
+{
+    struct culprit culprit;
+    int rc;
+
+    if (object_is_deleted(object))
+        return object_refuse_deleted(object);
+    if ((rc = wait_slowly(waiter, event)) != SHOAL_TIMED_OUT)
+        return rc;
+    if (!waiter->timeout && reason.at_once != SHOAL_TIMED_OUT)
+        return reason.at_once;
+    culprit = peer_describe(object->domain, reason.peer);
+    error_timed_out(object->kind->name, object->name, reason.what, &culprit);
+    return rc;
+}
+
+int object_match(const struct object *object, const char *option, uint64_t asked, uint64_t actual)
+{
+    if (!asked || asked == actual)
+        return 0;
+    return fail(SHOAL_ERR_MISMATCH,
+                "%s '%s' exists with %s %" PRIu64 ", not %" PRIu64
+                "; leave that option 0 to accept it",
+                object->kind->name, object->name, option, actual, asked);
+}
+
+static int finish_deleting(shoal_domain *domain, const struct listing *listing)
+{
+    struct object object;
+    /* If the directory's hold has gone, someone has got further than the contents. */
+    int rc = listing->kind->each_hold ? pin_listed(domain, listing, &object) : SHOAL_ERR_NOT_FOUND;
+
+    if (rc && rc != SHOAL_ERR_NOT_FOUND)
+        return rc;
+    if (!rc) {
+        discard_contents(&object);
+        object_unpin(&object);
+    }
+    hold_discard(heap_of(domain), listing->body);
+    names_free(domain, listing->id);
+    return 0;
+}
+
+/* False if someone else was first. */
+static bool delete_entry(shoal_domain *domain, struct name_id id)
+{
+    struct listing listing;
+
+    if (!names_unpublish(domain, id))
+        return false;
+    /* The name is gone whatever happens here: a later recovery can do the rest. */
+    if (read_entry(domain, id.index, &listing) && listing.phase == NAME_DELETING)
+        finish_deleting(domain, &listing);
+    return true;
+}
+
+void object_delete(const struct object *object)
+{
+    delete_entry(object->domain, object->id);
+}
+
+int shoal_domain_delete(shoal_domain *domain, const char *name)
+{
+    struct name_id id;
+    int rc = domain_enter(domain);
+
+    while (!rc && !(rc = names_open(domain, name, 0, SHOAL_JOIN, &id)) && !delete_entry(domain, id))
+        continue;
+    return rc;
+}
+
+static void settle(const struct object *object, hold_ref ref, void *dead)
+{
+    hold_settle(object->heap, ref, *(shoal_peer *)dead);
+}
+
+static int settle_object(shoal_domain *domain, const struct listing *listing, shoal_peer dead)
+{
+    struct object object;
+    int rc;
+
+    /* The dead may have sent into it after the deleter had been through, so nothing may stay. */
+    if (listing->phase == NAME_DELETING)
+        return finish_deleting(domain, listing);
+    hold_settle(heap_of(domain), listing->body, dead);
+    if (!listing->kind->each_hold)
+        return 0;
+    if (!(rc = pin_listed(domain, listing, &object))) {
+        listing->kind->each_hold(&object, settle, &dead);
+        object_unpin(&object);
+    }
+    return rc;
+}
+
+static int recover_object(shoal_domain *domain, const struct listing *listing, shoal_peer dead)
+{
+    struct object object;
+    int rc;
+
+    if (!listing->kind->recover)
+        return 0;
+    if (!(rc = pin_listed(domain, listing, &object))) {
+        listing->kind->recover(&object, dead);
+        object_unpin(&object);
+    }
+    return rc;
+}
+
+static int each_object(shoal_domain *domain, shoal_peer dead,
+                       int (*step)(shoal_domain *, const struct listing *, shoal_peer))
+{
+    for (uint32_t index = 0, count = names_count(domain); index < count; index++) {
+        struct listing listing;
+        int rc = read_entry(domain, index, &listing) ? step(domain, &listing, dead) : 0;
+
+        if (rc && rc != SHOAL_ERR_NOT_FOUND)
+            return rc;
+    }
+    return 0;
+}
+
+int objects_recover(shoal_domain *domain, shoal_peer dead)
+{
+    int rc = each_object(domain, dead, settle_object);
+
+    if (rc)
+        return rc;
+    holds_recover(heap_of(domain), dead);
+    rc = each_object(domain, dead, recover_object);
+    return rc ? rc : heap_sweep_peer(domain, dead);
+}
+
+static void count_hold(const struct object *object, hold_ref ref, void *census)
+{
+    census_count(census, ref, object->name);
+}
+
+/* An observer cannot pin, so nobody does here. */
+static void check_object(shoal_domain *domain, const struct listing *listing, struct census *census)
+{
+    struct object object;
+    bool sound;
+
+    start(&object, domain, listing->kind, listing->id);
+    object_read_name(&object);
+    sound = census_count(census, listing->body, object.name) && object.kind &&
+            (object.body = ref_memory(object.heap, listing->body, &object.size)) &&
+            object.size >= LINE_PAIR && (uintptr_t)object.body % LINE_PAIR == 0;
+    if (!sound && listing->phase == NAME_LIVE)
+        check_fail(census->checker, listing->body, "'%s' has lost its body or its kind",
+                   object.name);
+    if (sound && object.kind->each_hold)
+        object.kind->each_hold(&object, count_hold, census);
+    if (sound && object.kind->check && listing->phase == NAME_LIVE)
+        object.kind->check(&object, census->checker);
+}
+
+void objects_check(shoal_domain *domain, struct checker *checker)
+{
+    struct census census;
+
+    if (!census_begin(&census, heap_of(domain), checker))
+        return;
+    for (uint32_t index = 0, count = names_count(domain); index < count; index++) {
+        struct listing listing;
+
+        if (read_entry(domain, index, &listing))
+            check_object(domain, &listing, &census);
+    }
+    census_finish(&census);
+}

@@ -1,0 +1,212 @@
+/* Rings as objects: creating, joining and closing them, and what the domain asks of them. */
+#include "ipc/ring/ring.h"
+
+#include <stdlib.h>
+
+#include "ipc/ring/mpmc.h"
+#include "ipc/ring/spsc.h"
+#include "shm/base/options.h"
+
+#define DEFAULT_CAPACITY 1024
+#define DEFAULT_WRITERS 64
+#define MAX_WRITERS 65536
+
+static bool has_buffers(struct ring_geometry geometry)
+{
+    return geometry.kind == SHOAL_RING_MPMC && geometry.record_size > sizeof(uint64_t);
+}
+
+/* Fills in all of the view that does not depend on an address, and returns the body's size. */
+static uint64_t measure(struct ring_geometry geometry, struct ring_view *view, uint64_t *slots)
+{
+    *view = (struct ring_view){.geometry = geometry, .mask = geometry.capacity - UINT64_C(1)};
+    *slots = sizeof(struct ring_header);
+    if (ring_is_spsc(view)) {
+        view->stride = geometry.record_size ? geometry.record_size : sizeof(hold_ref);
+        return *slots + geometry.capacity * view->stride;
+    }
+    *slots += align_up(geometry.capacity * sizeof(struct cell), CACHE_LINE);
+    if (has_buffers(geometry)) {
+        view->stride = align_up(BUFFER_HEADER + (uint64_t)geometry.record_size, CACHE_LINE);
+        view->buffer_count = (uint64_t)geometry.capacity + geometry.writers;
+    }
+    return *slots + view->buffer_count * view->stride;
+}
+
+/* False if the body is not what its header says. */
+static bool view_of(const struct object *object, struct ring_view *view)
+{
+    struct ring_header *header = object->body;
+    struct ring_geometry geometry = header->geometry;
+    uint64_t slots;
+
+    if (!is_power_of_two(geometry.capacity) || geometry.record_size > SHOAL_MAX_RECORD_SIZE ||
+        measure(geometry, view, &slots) > object->size)
+        return false;
+    view->header = header;
+    view->slots = (uint8_t *)header + slots;
+    view->cells =
+        (struct cells){(struct cell *)(header + 1), view->mask, &header->tail, &header->head};
+    return true;
+}
+
+static int check_options(const shoal_ring_options *options)
+{
+    if ((unsigned)options->kind > SHOAL_RING_SPSC)
+        return fail(SHOAL_ERR_INVALID, "%d is not a shoal_ring_kind", (int)options->kind);
+    if (options->capacity > SHOAL_MAX_RING_CAPACITY)
+        return fail(SHOAL_ERR_LIMIT, "a ring's capacity is at most %u, not %u",
+                    SHOAL_MAX_RING_CAPACITY, options->capacity);
+    if (options->record_size > SHOAL_MAX_RECORD_SIZE)
+        return fail(SHOAL_ERR_LIMIT, "a record is at most %u bytes, not %u; send a tensor instead",
+                    SHOAL_MAX_RECORD_SIZE, options->record_size);
+    if (options->writers > MAX_WRITERS)
+        return fail(SHOAL_ERR_LIMIT, "a ring has at most %d writers, not %u", MAX_WRITERS,
+                    options->writers);
+    return options_check_modes(options->mode, options->wait);
+}
+
+static int build(struct object *object, const shoal_ring_options *options)
+{
+    struct ring_geometry geometry = {
+        .kind = options->kind ? options->kind : SHOAL_RING_MPMC,
+        .capacity = options->capacity ? options->capacity : DEFAULT_CAPACITY,
+        .record_size = options->record_size,
+        .writers = options->writers ? options->writers : DEFAULT_WRITERS,
+    };
+    struct ring_view view;
+    uint64_t slots;
+    int rc = object_allocate(object, measure(geometry, &view, &slots), options->placement);
+
+    if (rc)
+        return rc;
+    ((struct ring_header *)object->body)->geometry = geometry;
+    object_publish(object);
+    return 0;
+}
+
+static int compare(const struct object *object, const shoal_ring_options *options)
+{
+    struct ring_geometry geometry = ((const struct ring_header *)object->body)->geometry;
+    int rc;
+
+    if (options->kind && options->kind != geometry.kind)
+        return fail(SHOAL_ERR_MISMATCH, "ring '%s' exists as %s", object->name,
+                    geometry.kind == SHOAL_RING_SPSC ? "SPSC, not MPMC" : "MPMC, not SPSC");
+    if ((rc = object_match(object, "capacity", options->capacity, geometry.capacity)) ||
+        (rc = object_match(object, "record_size", options->record_size, geometry.record_size)))
+        return rc;
+    return object_match(object, "writers", options->writers, geometry.writers);
+}
+
+static int attach(shoal_ring *ring, shoal_domain *domain, const char *name,
+                  const shoal_ring_options *options)
+{
+    int rc = object_open(domain, &ring_kind, name, options->mode, &ring->object);
+
+    if (rc >= 0)
+        rc = rc == OBJECT_CLAIMED ? build(&ring->object, options) : compare(&ring->object, options);
+    if (rc)
+        return rc;
+    if (!view_of(&ring->object, &ring->view))
+        return fail(SHOAL_ERR_CORRUPT, "ring '%s' has been overwritten", name);
+    ring->record_size = ring->view.geometry.record_size;
+    ring->wait = options->wait;
+    return 0;
+}
+
+int shoal_ring_open(shoal_domain *domain, const char *name, const shoal_ring_options *given,
+                    shoal_ring **opened)
+{
+    shoal_ring_options options;
+    shoal_ring *ring;
+    int rc;
+
+    if (!opened)
+        return fail_null("the output");
+    if ((rc = options_read(&options, given)) || (rc = check_options(&options)))
+        return rc;
+    if (options.capacity)
+        options.capacity = (uint32_t)next_power_of_two(options.capacity);
+    if (!(ring = aligned_alloc(alignof(shoal_ring), sizeof(*ring))))
+        return fail_no_heap();
+    memset(ring, 0, sizeof(*ring));
+    if ((rc = attach(ring, domain, name, &options))) {
+        shoal_ring_close(ring);
+        return rc;
+    }
+    *opened = ring;
+    return 0;
+}
+
+void shoal_ring_close(shoal_ring *ring)
+{
+    if (!ring)
+        return;
+    if (ring->object.domain && !ring->object.domain->forked)
+        spsc_give_up_ends(ring);
+    object_close(&ring->object);
+    free(ring);
+}
+
+int shoal_ring_describe(shoal_ring *ring, shoal_ring_info *out)
+{
+    shoal_ring_info info;
+    int rc = object_enter(ring);
+
+    if (rc)
+        return rc;
+    info = (shoal_ring_info){
+        .kind = ring->view.geometry.kind,
+        .capacity = ring->view.geometry.capacity,
+        .record_size = ring->view.geometry.record_size,
+        .length = (uint32_t)(ring_is_spsc(&ring->view) ? spsc_length(&ring->view)
+                                                       : cells_length(&ring->view.cells)),
+    };
+    return report_write(out, &info);
+}
+
+static void each_hold(const struct object *object, hold_visitor *visit, void *context)
+{
+    struct ring_view view;
+
+    if (!view_of(object, &view) || view.geometry.record_size)
+        return;
+    if (ring_is_spsc(&view))
+        spsc_each_hold(&view, object, visit, context);
+    else
+        cells_each_hold(&view.cells, object, visit, context);
+}
+
+static void recover(const struct object *object, shoal_peer dead)
+{
+    struct ring_view view;
+
+    if (!view_of(object, &view))
+        return;
+    if (ring_is_spsc(&view))
+        spsc_recover(&view, dead);
+    else
+        mpmc_recover(&view, dead);
+}
+
+static void check(const struct object *object, struct checker *checker)
+{
+    struct ring_view view;
+
+    if (!view_of(object, &view))
+        check_fail(checker, object->id.generation, "ring '%s' has a damaged header", object->name);
+    else if (ring_is_spsc(&view))
+        spsc_check(&view, object, checker);
+    else
+        mpmc_check(&view, object, checker);
+}
+
+const struct object_kind ring_kind = {
+    .id = KIND_RING,
+    .name = "ring",
+    .layout = sizeof(struct ring_header) + sizeof(struct cell),
+    .each_hold = each_hold,
+    .recover = recover,
+    .check = check,
+};
