@@ -13,7 +13,7 @@
 #include <shoal/domain.h>
 
 #define SHOAL_MAX_LEASES 65535                  /* unacknowledged at one time */
-#define SHOAL_MAX_POSITIONS (UINT64_C(1) << 48) /* count times num_epochs */
+#define SHOAL_MAX_POSITIONS (UINT64_C(1) << 48) /* count times num_epochs stays below */
 
 typedef struct shoal_workqueue shoal_workqueue;
 
@@ -27,7 +27,8 @@ typedef struct shoal_workqueue_options {
     bool shuffle;         /* give each epoch a permutation of its own */
     /* This handle gets SHOAL_DRAINED where it would wait for others to finish the last items. */
     bool never_wait_for_end;
-    /* Hand out nothing this many places or more past the oldest unacknowledged item; 0: no limit. */
+    /* Hand out nothing this many places or more past the oldest unacknowledged item; 0: no limit.
+     */
     uint32_t window;
     uint32_t max_leases; /* with this many unacknowledged, take waits; 4,096 by default */
 } shoal_workqueue_options;
@@ -50,7 +51,8 @@ typedef struct shoal_workqueue_info {
     uint64_t acknowledged;
 } shoal_workqueue_info;
 
-/* Joining with another count, seed or the like is SHOAL_ERR_MISMATCH, which names the difference. */
+/* Joining with another count, seed or the like is SHOAL_ERR_MISMATCH, which names the difference.
+ */
 SHOAL_API int shoal_workqueue_open(shoal_domain *domain, const char *name,
                                    const shoal_workqueue_options *options, shoal_workqueue **queue);
 

@@ -1,0 +1,192 @@
+/*
+ * A work queue's shared state.
+ *
+ * Layout: a cursor and a table of lease cells. Positions count through the epochs, and an item is
+ * computed from its position, so nothing else is stored. A cell is not tied to a position, so a
+ * lease that is held for long keeps only its own cell. A cell goes
+ *
+ *     FREE -> CLAIMED (by P) -> HELD (by P) -> FREE                    acknowledged
+ *                                  |  ^  ^
+ *                                  |  |  +---- RETURNED <- released, or its holder or message lost
+ *                                  +- +------- RIDING (on a message's hold)
+ *
+ * and its ticket changes whenever it gets a new holder, which makes older leases stale.
+ *
+ * Invariant: each position below the cursor is acknowledged, or is in exactly one cell that is
+ * HELD, RIDING or RETURNED, or is in the CLAIMED cell that the cursor names.
+ *
+ * A take claims a cell, writes the position there, and commits with one 16-byte swap that moves the
+ * cursor and makes it name that cell. The cell is then confirmed as HELD, by the taker or by anyone
+ * who is about to move the cursor on. Everything else commits with one swap on the cell.
+ *
+ * A death leaves CLAIMED or HELD cells. Recovery confirms the cursor's cell, then frees the first
+ * and returns the second. A RIDING cell names no peer: it is returned when its message's hold is
+ * found to have ended, whether the sender died before publishing, the receiver died before claiming
+ * the lease, or the message was discarded.
+ */
+#pragma once
+
+#include "ipc/workqueue/progress.h"
+
+enum lease_state {
+    LEASE_FREE,
+    LEASE_CLAIMED,
+    LEASE_HELD,
+    LEASE_RIDING,
+    LEASE_RETURNED,
+};
+
+struct lease_cell {
+    alignas(CACHE_LINE) _Atomic uint64_t control; /* {ticket:31, peer:30, state:3} */
+    /* Attempts so far. While RIDING it is the hold, and the attempts stand in for the peer. */
+    _Atomic uint64_t extra;
+    _Atomic uint64_t position; /* written only while CLAIMED, by the claimer */
+};
+
+struct workqueue_config {
+    uint64_t count;
+    uint64_t num_epochs;
+    uint64_t seed;
+    uint32_t shuffle;
+    uint32_t window;
+    uint32_t max_leases;
+};
+
+struct workqueue_header {
+    struct workqueue_config config;
+    struct event changed;
+    _Atomic uint32_t cells_used; /* no cell from here on was ever claimed */
+    /* Some cell may be RETURNED unless these are equal. */
+    _Atomic uint64_t returns;
+    _Atomic uint64_t returns_seen;
+    _Atomic shoal_peer restorer;
+
+    /* Swapped as a pair. */
+    alignas(LINE_PAIR) _Atomic uint64_t cursor;
+    _Atomic uint64_t stamp; /* {restores:16, restoring:1, ticket:31, cell + 1:16} */
+
+    struct lock restore_lock;
+    struct lease_cell cells[];
+};
+
+#define TICKET_MASK ((UINT32_C(1) << 31) - 1)
+#define STAMP_RESTORING (UINT64_C(1) << 47)
+#define STAMP_ERA_SHIFT 47 /* the era is odd during a restore */
+
+HOT_INLINE uint64_t lease_control(uint32_t ticket, uint32_t peer, enum lease_state state)
+{
+    return (uint64_t)(ticket & TICKET_MASK) << 33 | (uint64_t)peer << 3 | state;
+}
+
+HOT_INLINE uint32_t control_ticket(uint64_t control)
+{
+    return (uint32_t)(control >> 33);
+}
+
+HOT_INLINE uint32_t control_peer(uint64_t control)
+{
+    return (uint32_t)(control >> 3) & PEER_MASK;
+}
+
+HOT_INLINE enum lease_state control_state(uint64_t control)
+{
+    return (enum lease_state)(control & 7);
+}
+
+HOT_INLINE uint64_t stamp_era(uint64_t stamp)
+{
+    return stamp >> STAMP_ERA_SHIFT;
+}
+
+struct cursor {
+    uint64_t position;
+    uint64_t stamp;
+};
+
+/* The stamp is at least as new as the position. A swap on the pair tests that they match. */
+HOT_INLINE struct cursor cursor_read(const struct workqueue_header *header)
+{
+    uint64_t position = atomic_load(&header->cursor);
+
+    return (struct cursor){position, atomic_load(&header->stamp)};
+}
+
+/* Completes the take that the stamp names, if its taker has not. */
+HOT_INLINE void lease_confirm(struct workqueue_header *header, uint64_t stamp)
+{
+    struct lease_cell *cell = (uint16_t)stamp ? &header->cells[(uint16_t)stamp - 1] : NULL;
+    uint32_t ticket = (uint32_t)(stamp >> 16) & TICKET_MASK;
+    uint64_t control = cell ? atomic_load(&cell->control) : 0;
+
+    if (unlikely(control_state(control) == LEASE_CLAIMED && control_ticket(control) == ticket))
+        cas64(&cell->control, control, lease_control(ticket, control_peer(control), LEASE_HELD));
+}
+
+/* A cell as it was at one moment. */
+struct lease_view {
+    uint32_t index;
+    uint64_t control;
+    uint64_t extra;
+    uint64_t position;
+};
+
+struct lease_view lease_read(const struct workqueue_header *header, uint32_t index);
+
+static inline bool lease_is_outstanding(const struct lease_view *lease)
+{
+    return control_state(lease->control) >= LEASE_HELD;
+}
+
+static inline uint32_t lease_attempts(const struct lease_view *lease)
+{
+    return control_state(lease->control) == LEASE_RIDING ? control_peer(lease->control)
+                                                         : (uint32_t)lease->extra;
+}
+
+static inline uint32_t leases_used(const struct workqueue_header *header)
+{
+    return atomic_load(&header->cells_used);
+}
+
+/* Moves an outstanding lease to a new holder or none, if it is still as it was seen. */
+bool lease_move(struct workqueue_header *header, struct lease_view *lease, shoal_peer peer,
+                enum lease_state state, uint32_t attempts);
+
+/* Gives it back to the queue. */
+bool lease_return(struct workqueue_header *header, struct lease_view *lease);
+void leases_announce_return(struct workqueue_header *header);
+
+/* Makes a free cell CLAIMED by `peer`, looking from `start`. False if there is none. */
+bool lease_claim_cell(struct workqueue_header *header, shoal_peer peer, uint32_t start,
+                      struct lease_view *lease);
+
+static inline void lease_unclaim(struct workqueue_header *header, const struct lease_view *lease)
+{
+    cas64(&header->cells[lease->index].control, lease->control,
+          lease_control(control_ticket(lease->control), 0, LEASE_FREE));
+}
+
+/* Fills in the user's struct for a lease that the caller has just come to hold. */
+void lease_hand_out(const struct object *queue, const struct lease_view *lease, shoal_lease *out);
+
+/* The cell of a user's lease, with the control word that it must have. Sets a message. */
+int lease_find(const struct object *queue, const shoal_lease *lease, struct lease_view *view);
+COLD int lease_refuse_stale(void);
+
+/* What is outstanding, from one pass over the cells. */
+struct lease_survey {
+    struct cursor cursor;
+    uint64_t oldest; /* the cursor, if nothing is */
+    shoal_peer oldest_holder;
+    uint32_t outstanding;
+    uint32_t returned;
+    uint32_t mine;
+};
+
+struct lease_survey leases_survey(const struct object *queue);
+
+/* Asks after the holders of the leases before a position, and returns those that are lost. */
+void leases_probe(const struct object *queue, uint64_t before);
+
+void leases_recover(const struct object *queue, shoal_peer dead);
+void leases_check(const struct object *queue, struct checker *checker);
