@@ -2,9 +2,13 @@
 #include "ipc/object.h"
 
 extern const struct object_kind ring_kind;
+extern const struct object_kind workqueue_kind;
+extern const struct object_kind rendezvous_kind;
 
 static const struct object_kind *const kinds[KIND_LIMIT] = {
     [KIND_RING] = &ring_kind,
+    [KIND_WORKQUEUE] = &workqueue_kind,
+    [KIND_RENDEZVOUS] = &rendezvous_kind,
 };
 
 static uint64_t fingerprint(void)

@@ -1,0 +1,364 @@
+#include "ipc/rendezvous/table.h"
+
+#include <string.h>
+
+/* With every channel listed, about one new key in 10^8 finds its bucket full, and empties a way. */
+#define BUCKETS_PER_CHANNEL 8
+#define WAYS 6
+
+/* A bucket as it was at one moment, if its version is the same afterwards. */
+union listing {
+    uint64_t words[2];
+    struct {
+        uint32_t version;
+        uint16_t ways[WAYS];
+    };
+};
+
+static uint64_t bucket_count(struct table_geometry geometry)
+{
+    return next_power_of_two((uint64_t)geometry.channels * BUCKETS_PER_CHANNEL);
+}
+
+static uint64_t stride_of(struct table_geometry geometry)
+{
+    return align_up(sizeof(struct channel) + geometry.depth * sizeof(struct cell), CACHE_LINE);
+}
+
+uint64_t table_size(struct table_geometry geometry)
+{
+    return sizeof(struct table_header) + bucket_count(geometry) * sizeof(struct bucket) +
+           geometry.channels * stride_of(geometry);
+}
+
+bool table_view(const struct object *object, struct table *table)
+{
+    table->header = object->body;
+    table->geometry = table->header->geometry;
+    if (!table->geometry.channels || table->geometry.channels > SHOAL_MAX_CHANNELS ||
+        !is_power_of_two(table->geometry.depth) || table_size(table->geometry) > object->size)
+        return false;
+    table->buckets = (struct bucket *)(table->header + 1);
+    table->bucket_mask = bucket_count(table->geometry) - 1;
+    table->channels = (uint8_t *)(table->buckets + table->bucket_mask + 1);
+    table->stride = stride_of(table->geometry);
+    return true;
+}
+
+static struct channel *channel_at(const struct table *table, uint32_t index)
+{
+    return (struct channel *)(table->channels + index * table->stride);
+}
+
+static uint16_t way_of(const struct table *table, const struct channel *channel)
+{
+    return (uint16_t)((uint64_t)((const uint8_t *)channel - table->channels) / table->stride + 1);
+}
+
+static struct cells cells_of(const struct table *table, struct channel *channel)
+{
+    return (struct cells){channel->cells, table->geometry.depth - UINT64_C(1), &channel->tail_hint,
+                          &channel->head_hint};
+}
+
+static size_t words_in(uint64_t size)
+{
+    return (size + sizeof(uint64_t) - 1) / sizeof(uint64_t);
+}
+
+void key_make(const struct table *table, const void *bytes, size_t size, struct key *key)
+{
+    key->size = size;
+    if (size) {
+        key->words[words_in(size) - 1] = 0;
+        memcpy(key->words, bytes, size);
+    }
+    key->hash = hash_bytes(key->words, size, table->geometry.seed);
+}
+
+static struct bucket *bucket_of(const struct table *table, uint64_t hash)
+{
+    return &table->buckets[hash & table->bucket_mask];
+}
+
+/* Acquires the keys of the listed channels from list(). */
+static union listing read_bucket(const struct bucket *bucket)
+{
+    uint64_t first = load_acquire(&bucket->words[0]);
+
+    return (union listing){{first, load_acquire(&bucket->words[1])}};
+}
+
+static int find_way(const union listing *listing, uint16_t way)
+{
+    for (int i = 0; i < WAYS; i++)
+        if (listing->ways[i] == way)
+            return i;
+    return -1;
+}
+
+static bool set_way(struct bucket *bucket, const union listing *old, int index, uint16_t way)
+{
+    union listing changed = *old;
+
+    changed.version++;
+    changed.ways[index] = way;
+    return cas128(bucket->words, old->words[0], old->words[1], changed.words[0], changed.words[1]);
+}
+
+static bool has_key(const struct channel *channel, const struct key *key)
+{
+    if (load_relaxed(&channel->hash) != key->hash || load_relaxed(&channel->key_size) != key->size)
+        return false;
+    for (size_t i = 0; i < words_in(key->size); i++)
+        if (load_relaxed(&channel->key[i]) != key->words[i])
+            return false;
+    return true;
+}
+
+static void bind_to(const struct table *table, struct channel *channel, struct binding *binding)
+{
+    /* Acquired, so that the cells before it are seen cleared; pairs with rekey(). */
+    uint64_t start = load_acquire(&channel->start);
+
+    binding->channel = channel;
+    binding->generation = (uint32_t)(load_relaxed(&channel->state) >> 32);
+    binding->cells = cells_of(table, channel);
+    store_relaxed(&binding->tail, start);
+    store_relaxed(&binding->head, start);
+}
+
+/* Also gives the state of the bucket for which the answer holds. */
+static bool look_up(const struct table *table, const struct key *key, struct binding *binding,
+                    union listing *listing)
+{
+    const struct bucket *bucket = bucket_of(table, key->hash);
+
+    do {
+        *listing = read_bucket(bucket);
+        binding->channel = NULL;
+        for (int i = 0; i < WAYS && !binding->channel; i++) {
+            uint32_t index = listing->ways[i] - 1U;
+
+            if (index < table->geometry.channels && has_key(channel_at(table, index), key))
+                bind_to(table, channel_at(table, index), binding);
+        }
+        fence_acquire(); /* pairs with rekey() */
+    } while (load_relaxed(&bucket->words[0]) != listing->words[0]);
+    return binding->channel;
+}
+
+bool table_find(const struct table *table, const struct key *key, struct binding *binding)
+{
+    union listing listing;
+
+    return look_up(table, key, binding, &listing);
+}
+
+/* Of a channel that was sealed in this generation, and so stays sealed for the rest of it. */
+static void unlist(const struct table *table, struct channel *channel, uint32_t generation,
+                   uint64_t hash)
+{
+    struct bucket *bucket = bucket_of(table, hash);
+
+    for (;;) {
+        union listing listing = read_bucket(bucket);
+        int index = find_way(&listing, way_of(table, channel));
+
+        if (atomic_load(&channel->state) >> 32 != generation)
+            return;
+        if (index < 0 ? load_relaxed(&bucket->words[0]) == listing.words[0]
+                      : set_way(bucket, &listing, index, 0))
+            return;
+    }
+}
+
+void table_unbind(const struct table *table, const struct key *key, struct binding *binding)
+{
+    unlist(table, binding->channel, binding->generation, key->hash);
+    binding->channel = NULL;
+}
+
+/* False if it has a message. */
+static bool find_open_end(const struct cells *cells, const struct heap *heap, uint64_t start,
+                          struct sighting *seen)
+{
+    do
+        *seen = cells_find_head(cells, start);
+    while (sighting_state(seen) == CELL_FULL && cell_clear_if_taken(cells, heap, seen));
+    return sighting_state(seen) != CELL_FULL;
+}
+
+static void disown(struct channel *channel)
+{
+    /* Pairs with the next owner's swap. */
+    store_release(&channel->state, load_relaxed(&channel->state) >> 32 << 32);
+}
+
+/* Owns and seals a channel, if it is empty. */
+static bool seize(const struct table *table, const struct heap *heap, struct channel *channel,
+                  struct sighting *seal)
+{
+    struct cells cells = cells_of(table, channel);
+    uint64_t state = load_acquire(&channel->state), start = load_acquire(&channel->start);
+
+    if ((shoal_peer)state || !find_open_end(&cells, heap, start, seal) ||
+        !cas64(&channel->state, state, state | heap->self))
+        return false;
+    /* The generation is the same, so a seal that a dead owner left is still there. */
+    if (sighting_state(seal) != CELL_SEALED && !cell_seal(seal)) {
+        disown(channel);
+        return false;
+    }
+    seal->control |= CELL_SEALED;
+    return true;
+}
+
+static void rekey(const struct table *table, struct channel *channel, const struct sighting *seal,
+                  const struct key *key)
+{
+    struct cells cells = cells_of(table, channel);
+    uint64_t state = load_relaxed(&channel->state);
+
+    unlist(table, channel, (uint32_t)(state >> 32), load_relaxed(&channel->hash));
+    fence_release(); /* a lookup that reads any of this sees its bucket changed */
+    store_relaxed(&channel->state, state + (UINT64_C(1) << 32));
+    store_relaxed(&channel->hash, key->hash);
+    store_relaxed(&channel->key_size, key->size);
+    for (size_t i = 0; i < words_in(key->size); i++)
+        store_relaxed(&channel->key[i], key->words[i]);
+    cell_clear(&cells, seal);
+    store_release(&channel->start, seal->position + 1); /* pairs with bind_to() and seize() */
+}
+
+/* A full bucket must give up one of its own; otherwise any channel will do. */
+static struct channel *seize_any(const struct table *table, const struct heap *heap,
+                                 const union listing *listing, _Atomic uint32_t *hand,
+                                 struct sighting *seal)
+{
+    uint32_t count = table->geometry.channels, index = load_relaxed(hand);
+
+    if (find_way(listing, 0) < 0) {
+        for (int i = 0; i < WAYS; i++)
+            if (seize(table, heap, channel_at(table, listing->ways[i] - 1U), seal))
+                return channel_at(table, listing->ways[i] - 1U);
+        return NULL;
+    }
+    for (uint32_t tries = 0; tries < count; tries++) {
+        index = index + 1 < count ? index + 1 : 0;
+        if (seize(table, heap, channel_at(table, index), seal)) {
+            store_relaxed(hand, index);
+            return channel_at(table, index);
+        }
+    }
+    return NULL;
+}
+
+/* Binds to `channel`, or to another that has got the key meanwhile. False if the bucket is full. */
+static bool list(const struct table *table, struct channel *channel, const struct key *key,
+                 struct binding *binding)
+{
+    union listing listing;
+    int index;
+
+    do {
+        if (look_up(table, key, binding, &listing))
+            return true;
+        if ((index = find_way(&listing, 0)) < 0)
+            return false;
+    } while (!set_way(bucket_of(table, key->hash), &listing, index, way_of(table, channel)));
+    bind_to(table, channel, binding);
+    return true;
+}
+
+bool table_find_or_add(const struct table *table, const struct heap *heap, const struct key *key,
+                       _Atomic uint32_t *hand, struct binding *binding)
+{
+    union listing listing;
+    bool bound = false;
+
+    while (!bound && !look_up(table, key, binding, &listing)) {
+        struct sighting seal;
+        struct channel *channel = seize_any(table, heap, &listing, hand, &seal);
+
+        if (!channel)
+            return false;
+        rekey(table, channel, &seal, key);
+        bound = list(table, channel, key, binding);
+        disown(channel);
+    }
+    return true;
+}
+
+void table_each_hold(const struct object *object, hold_visitor *visit, void *context)
+{
+    struct table table;
+
+    if (!table_view(object, &table))
+        return;
+    for (uint32_t index = 0; index < table.geometry.channels; index++) {
+        struct cells cells = cells_of(&table, channel_at(&table, index));
+
+        cells_each_hold(&cells, object, visit, context);
+    }
+}
+
+void table_recover(const struct object *object, shoal_peer dead)
+{
+    struct table table;
+
+    if (!table_view(object, &table))
+        return;
+    for (uint32_t index = 0; index < table.geometry.channels; index++) {
+        _Atomic uint64_t *word = &channel_at(&table, index)->state;
+        uint64_t state = atomic_load(word);
+
+        if ((shoal_peer)state == dead)
+            cas64(word, state, state - dead);
+    }
+    event_signal(&table.header->room);
+}
+
+static bool is_found_by_its_key(const struct table *table, const struct channel *channel)
+{
+    struct key key = {load_relaxed(&channel->hash),
+                      min_u64(load_relaxed(&channel->key_size), SHOAL_MAX_KEY),
+                      {0}};
+    struct binding binding;
+
+    for (size_t i = 0; i < words_in(key.size); i++)
+        key.words[i] = load_relaxed(&channel->key[i]);
+    return key.hash == hash_bytes(key.words, key.size, table->geometry.seed) &&
+           table_find(table, &key, &binding) && binding.channel == channel;
+}
+
+static void check_channel(const struct table *table, uint32_t index, const struct object *object,
+                          struct checker *checker)
+{
+    struct channel *channel = channel_at(table, index);
+    struct cells cells = cells_of(table, channel);
+    uint64_t state = atomic_load(&channel->state);
+    struct sighting head = cells_find_head(&cells, load_acquire(&channel->start));
+
+    cells_check(&cells, object, checker);
+    if ((shoal_peer)state && !peer_registered(object->domain, (shoal_peer)state))
+        check_fail(checker, state, "channel %u of rendezvous '%s' belongs to a peer that is gone",
+                   index, object->name);
+    if (sighting_state(&head) == CELL_FULL && !is_found_by_its_key(table, channel))
+        check_fail(checker, hash_combine(state, head.control),
+                   "channel %u of rendezvous '%s' has messages that its key does not lead to",
+                   index, object->name);
+}
+
+void table_check(const struct object *object, struct checker *checker)
+{
+    struct table table;
+
+    if (!table_view(object, &table)) {
+        check_fail(checker, object->id.generation, "rendezvous '%s' has a damaged header",
+                   object->name);
+        return;
+    }
+    for (uint32_t index = 0; index < table.geometry.channels; index++)
+        check_channel(&table, index, object, checker);
+}
