@@ -1,0 +1,29 @@
+/* What the subcommands share. */
+#pragma once
+
+#include <stddef.h>
+
+#define EXIT_USAGE 2
+
+/* Each takes its own name as argv[0], and returns the exit status. */
+int command_check(int argc, char **argv);
+int command_ls(int argc, char **argv);
+int command_run(int argc, char **argv);
+
+/* For a subcommand with no option but --help. Returns the index of its first operand. */
+int parse_help_only(int argc, char **argv, const char *help);
+
+/* Prints `help` and exits. */
+_Noreturn void show_help(const char *help);
+
+/* Points to the help of `command`, after a message about the mistake, and exits with EXIT_USAGE. */
+_Noreturn void usage_error(const char *command);
+
+/* A copy of `text` with whatever a terminal would not simply show written as \xNN. Free it. */
+char *printable(const char *text);
+
+/* Prints a message to standard error, as one line of printable text. */
+__attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+
+/* Exits with a message if an allocation gave NULL. */
+void *allocated(void *memory);

@@ -1,0 +1,139 @@
+/* shoal run: the command line and the domain. launch/ has the processes. */
+#include <ctype.h>
+#include <getopt.h>
+#include <limits.h>
+#include <shoal/domain.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "cli/common.h"
+#include "cli/launch/launch.h"
+#include "cli/launch/placement.h"
+
+#define MAX_RANKS (SHOAL_MAX_PEERS - 1) /* the launcher is a peer too */
+
+static const char help[] =
+    "usage: shoal run -n N [OPTIONS] [--] COMMAND [ARGS]\n"
+    "\n"
+    "Starts N ranks of COMMAND in one domain, which lasts until the last of them has ended.\n"
+    "Each finds SHOAL_DOMAIN, RANK, WORLD_SIZE and torchrun's other variables set.\n"
+    "\n"
+    "  -n, --ranks N       how many ranks; there may be more than cores\n"
+    "  --max-restarts K    restart after a failure, K times in all (default 0)\n"
+    "  --restart-group     restart all ranks, not only the one that failed\n"
+    "  --prefix            put [RANK] before each line of output\n"
+    "  --no-pin            do not pin the ranks to NUMA nodes and cores\n"
+    "  --grace SECONDS     how long a rank may take to end before it is killed (default 30)\n"
+    "  --domain NAME       the domain's name, or a file's path (default: a unique name)\n"
+    "  -h, --help          print this\n"
+    "\n"
+    "Exits with the status of the first failure that was not restarted, or 128 + its signal.\n"
+    "\n"
+    "example: shoal run -n 2 --max-restarts 3 -- shoal-train --checkpoint ckpt\n";
+
+static int parse_number(const char *command, const char *flag, int low, int high)
+{
+    char *end;
+    long long value = strtoll(optarg, &end, 10);
+
+    if (!isdigit((unsigned char)*optarg) || *end || value < low || value > high) {
+        complain("%s must be a whole number from %d to %d, not '%s'", flag, low, high, optarg);
+        usage_error(command);
+    }
+    return (int)value;
+}
+
+static void parse_options(int argc, char **argv, struct launch *launch)
+{
+    static const struct option options[] = {
+        {"ranks", required_argument, NULL, 'n'},
+        {"max-restarts", required_argument, NULL, 'k'},
+        {"restart-group", no_argument, NULL, 'r'},
+        {"prefix", no_argument, NULL, 'p'},
+        {"no-pin", no_argument, NULL, 'u'},
+        {"grace", required_argument, NULL, 'g'},
+        {"domain", required_argument, NULL, 'd'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    int option;
+
+    while ((option = getopt_long(argc, argv, "+n:h", options, NULL)) != -1) {
+        switch (option) {
+        case 'n':
+            launch->ranks = parse_number(argv[0], "-n", 1, MAX_RANKS);
+            break;
+        case 'k':
+            launch->max_restarts = parse_number(argv[0], "--max-restarts", 0, INT_MAX);
+            break;
+        case 'g':
+            launch->grace = parse_number(argv[0], "--grace", 0, INT_MAX);
+            break;
+        case 'r':
+            launch->restart_group = true;
+            break;
+        case 'p':
+            launch->prefix = true;
+            break;
+        case 'u':
+            launch->pin = false;
+            break;
+        case 'd':
+            launch->domain = optarg;
+            break;
+        case 'h':
+            show_help(help);
+        default:
+            usage_error(argv[0]);
+        }
+    }
+    if (!launch->ranks || optind == argc) {
+        complain("run needs %s", launch->ranks ? "a command" : "-n, the number of ranks");
+        usage_error(argv[0]);
+    }
+    launch->command = argv + optind;
+}
+
+/* Zeroed memory that the keepers will share. It lasts as long as the process. */
+static void *shared(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    return allocated(memory == MAP_FAILED ? NULL : memory);
+}
+
+static struct rank *plan_ranks(struct launch *launch)
+{
+    struct rank *ranks = shared(launch->ranks * sizeof(*ranks));
+    struct topology topology;
+
+    topology_read(&topology);
+    topology_sort(&topology);
+    launch->pin = launch->pin && topology.count;
+    for (int i = 0; i < launch->ranks; i++) {
+        ranks[i].number = i;
+        if (launch->pin)
+            topology_place(&topology, i, launch->ranks, &ranks[i].cpus);
+    }
+    return ranks;
+}
+
+int command_run(int argc, char **argv)
+{
+    struct launch launch = {.grace = 30, .pin = true};
+    shoal_domain *domain;
+    int status;
+
+    parse_options(argc, argv, &launch);
+    /* As a peer, the launcher keeps the domain's contents while no rank is alive. */
+    if (shoal_domain_open(launch.domain, SHOAL_OPTIONS(domain, .mode = SHOAL_CREATE), &domain)) {
+        complain("%s", shoal_last_error());
+        return EXIT_FAILURE;
+    }
+    launch.domain = shoal_domain_name(domain);
+    launch.output_lock = shared(sizeof(pthread_mutex_t));
+    relay_init_lock(launch.output_lock);
+    status = supervise(&launch, plan_ranks(&launch));
+    shoal_domain_close(domain);
+    return status;
+}
