@@ -1,0 +1,213 @@
+/* The scalar kernel, which defines the results and finishes what the vector ones leave over. */
+#include "ipc/collective/kernel.h"
+
+#include <math.h>
+#include <string.h>
+
+union float_bits {
+    float value;
+    uint32_t bits;
+};
+
+static float float16_widen(uint16_t half)
+{
+    uint32_t magnitude = half & 0x7fffU;
+    union float_bits wide;
+
+    if (magnitude < 0x400)
+        wide.value = (float)magnitude * 0x1p-24F;
+    else if (magnitude < 0x7c00)
+        wide.bits = (magnitude << 13) + ((127U - 15) << 23);
+    else
+        wide.bits = magnitude << 13 | 0x7f800000U;
+    wide.bits |= (half & 0x8000U) << 16;
+    return wide.value;
+}
+
+static uint16_t float16_narrow(union float_bits wide)
+{
+    uint32_t sign = wide.bits >> 16 & 0x8000U;
+
+    wide.bits &= 0x7fffffffU;
+    if (isnan(wide.value))
+        return 0x7e00;
+    if (wide.value >= 65520.0F)
+        return sign | 0x7c00;
+    if (wide.value < 0x1p-14F) {
+        /* A float just above 0.5 counts in steps of 2^-24, as a subnormal float16 does. */
+        wide.value += 0.5F;
+        return sign | (wide.bits & 0x7ffU);
+    }
+    wide.bits += 0xfffU + (wide.bits >> 13 & 1);
+    return sign | ((wide.bits >> 13) - ((127U - 15) << 10));
+}
+
+HOT_INLINE float load_float(const uint8_t *array, size_t i, shoal_dtype dtype)
+{
+    union float_bits wide;
+    uint16_t half;
+
+    if (dtype == SHOAL_FLOAT32) {
+        memcpy(&wide, array + i * sizeof(wide), sizeof(wide));
+        return wide.value;
+    }
+    memcpy(&half, array + i * sizeof(half), sizeof(half));
+    if (dtype == SHOAL_FLOAT16)
+        return float16_widen(half);
+    wide.bits = (uint32_t)half << 16;
+    return wide.value;
+}
+
+HOT_INLINE void store_float(uint8_t *array, size_t i, shoal_dtype dtype, float value)
+{
+    union float_bits wide = {value};
+    uint16_t half;
+
+    if (isnan(value))
+        wide.bits = NAN_FLOAT32;
+    if (dtype == SHOAL_FLOAT32) {
+        memcpy(array + i * sizeof(wide), &wide, sizeof(wide));
+        return;
+    }
+    half = dtype == SHOAL_FLOAT16 ? float16_narrow(wide)
+                                  : (wide.bits + BFLOAT16_ROUNDING(wide.bits)) >> 16;
+    memcpy(array + i * sizeof(half), &half, sizeof(half));
+}
+
+HOT_INLINE double load_double(const uint8_t *array, size_t i)
+{
+    double value;
+
+    memcpy(&value, array + i * sizeof(value), sizeof(value));
+    return value;
+}
+
+HOT_INLINE void store_double(uint8_t *array, size_t i, double value)
+{
+    const uint64_t nan = NAN_FLOAT64;
+
+    memcpy(array + i * sizeof(value), isnan(value) ? (const void *)&nan : &value, sizeof(value));
+}
+
+HOT_INLINE int64_t load_integer(const uint8_t *array, size_t i, shoal_dtype dtype)
+{
+    int32_t narrow;
+    int64_t wide;
+
+    if (dtype == SHOAL_UINT8)
+        return array[i];
+    if (dtype == SHOAL_INT32) {
+        memcpy(&narrow, array + i * sizeof(narrow), sizeof(narrow));
+        return narrow;
+    }
+    memcpy(&wide, array + i * sizeof(wide), sizeof(wide));
+    return wide;
+}
+
+HOT_INLINE void store_integer(uint8_t *array, size_t i, shoal_dtype dtype, uint64_t value)
+{
+    uint32_t narrow = (uint32_t)value;
+
+    if (dtype == SHOAL_UINT8)
+        array[i] = (uint8_t)value;
+    else if (dtype == SHOAL_INT32)
+        memcpy(array + i * sizeof(narrow), &narrow, sizeof(narrow));
+    else
+        memcpy(array + i * sizeof(value), &value, sizeof(value));
+}
+
+#define COMBINE_REALS(reduction, a, b)                                  \
+    ((reduction) == SHOAL_PRODUCT ? (a) * (b)                           \
+     : (reduction) == SHOAL_MIN   ? ((b) < (a) || isnan(b) ? (b) : (a)) \
+     : (reduction) == SHOAL_MAX   ? ((b) > (a) || isnan(b) ? (b) : (a)) \
+                                  : (a) + (b))
+
+static void fold_floats(const struct fold *fold, size_t i)
+{
+    for (; i < fold->count; i++) {
+        float total = load_float(fold->sources[0], i, fold->from);
+
+        for (uint32_t s = 1; s < fold->source_count; s++) {
+            float next = load_float(fold->sources[s], i, fold->from);
+
+            total = COMBINE_REALS(fold->reduction, total, next);
+        }
+        if (fold->reduction == SHOAL_MEAN)
+            total /= (float)fold->divisor;
+        store_float(fold->output, i, fold->to, total);
+    }
+}
+
+static void fold_doubles(const struct fold *fold, size_t i)
+{
+    for (; i < fold->count; i++) {
+        double total = load_double(fold->sources[0], i);
+
+        for (uint32_t s = 1; s < fold->source_count; s++) {
+            double next = load_double(fold->sources[s], i);
+
+            total = COMBINE_REALS(fold->reduction, total, next);
+        }
+        if (fold->reduction == SHOAL_MEAN)
+            total /= fold->divisor;
+        store_double(fold->output, i, total);
+    }
+}
+
+HOT_INLINE __int128 combine_integers(shoal_reduction reduction, __int128 a, int64_t b)
+{
+    switch (reduction) {
+    case SHOAL_PRODUCT:
+        return (int64_t)((uint64_t)a * (uint64_t)b);
+    case SHOAL_MIN:
+        return b < a ? b : a;
+    case SHOAL_MAX:
+        return b > a ? b : a;
+    default:
+        return a + b;
+    }
+}
+
+static void fold_integers(const struct fold *fold, size_t i)
+{
+    for (; i < fold->count; i++) {
+        __int128 total = load_integer(fold->sources[0], i, fold->from);
+
+        for (uint32_t s = 1; s < fold->source_count; s++)
+            total = combine_integers(fold->reduction, total,
+                                     load_integer(fold->sources[s], i, fold->from));
+        if (fold->reduction == SHOAL_MEAN)
+            total /= fold->divisor;
+        store_integer(fold->output, i, fold->to, (uint64_t)total);
+    }
+}
+
+static vector_kernel *const vector_kernels[ISA_COUNT] = {
+#if defined(__x86_64__)
+    [ISA_AVX2] = fold_avx2,
+    [ISA_AVX512] = fold_avx512,
+#else
+    [ISA_NEON] = fold_neon,
+#endif
+};
+
+/* Out of line, so that the compiler cannot move arithmetic past a change of mode. */
+static NOINLINE void fold_all(enum isa isa, const struct fold *fold)
+{
+    size_t done = isa != ISA_SCALAR && fold->count > 1 ? vector_kernels[isa](fold) : 0;
+
+    if (is_integer(fold->from))
+        fold_integers(fold, done);
+    else if (fold->from == SHOAL_FLOAT64)
+        fold_doubles(fold, done);
+    else
+        fold_floats(fold, done);
+}
+
+void fold_run(enum isa isa, const struct fold *fold)
+{
+    uint32_t mode = float_mode_enter();
+
+    fold_all(isa, fold);
+    float_mode_leave(mode);
+}

@@ -1,0 +1,170 @@
+/*
+ * The vector kernel, in the compiler's generic vectors. A file for each instruction set defines
+ * VECTOR_BYTES and VECTOR_TARGET, includes this, and supplies the two conversions of float16.
+ *
+ * Dtypes and reductions are constants by the time they reach the loop, so each pair gets its own.
+ */
+#pragma once
+
+#include <string.h>
+
+#include "ipc/collective/kernel.h"
+
+#ifdef VECTOR_BYTES
+
+#define VECTOR_INLINE VECTOR_TARGET HOT_INLINE
+
+/* A `vector` is bits, which each operation casts to the accumulator's type. */
+typedef uint8_t vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t vector_i32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t vector_u32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t vector_i64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t vector_u64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef float vector_f32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef double vector_f64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t vector_half __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+VECTOR_INLINE vector float16_widen(vector_half half);
+VECTOR_INLINE vector_half float16_narrow(vector wide);
+
+#define SELECT(mask, yes, no) (((vector)(mask) & (yes)) | (~(vector)(mask) & (no)))
+#define IS_NAN(type, v) ((type)(v) != (type)(v)) /* NOLINT(misc-redundant-expression) */
+
+VECTOR_INLINE vector vector_load(const uint8_t *address, shoal_dtype dtype)
+{
+    vector_half half;
+    vector whole;
+
+    if (accumulator_of(dtype) == dtype) {
+        memcpy(&whole, address, sizeof(whole));
+        return whole;
+    }
+    memcpy(&half, address, sizeof(half));
+    if (dtype == SHOAL_FLOAT16)
+        return float16_widen(half);
+    return (vector)(__builtin_convertvector(half, vector_u32) << 16);
+}
+
+VECTOR_INLINE void vector_store(uint8_t *address, shoal_dtype dtype, vector whole)
+{
+    vector_half half;
+    vector_u32 bits;
+
+    if (dtype == SHOAL_FLOAT64)
+        whole = SELECT(IS_NAN(vector_f64, whole), (vector)((vector_u64){0} + NAN_FLOAT64), whole);
+    else if (!is_integer(dtype))
+        whole = SELECT(IS_NAN(vector_f32, whole), (vector)((vector_u32){0} + NAN_FLOAT32), whole);
+    if (accumulator_of(dtype) == dtype) {
+        memcpy(address, &whole, sizeof(whole));
+        return;
+    }
+    bits = (vector_u32)whole;
+    if (dtype == SHOAL_FLOAT16)
+        half = float16_narrow(whole);
+    else
+        half = __builtin_convertvector((bits + BFLOAT16_ROUNDING(bits)) >> 16, vector_half);
+    memcpy(address, &half, sizeof(half));
+}
+
+/* Integers are added and multiplied as `wrapping`, and compared as `ordered`. */
+#define COMBINE(wrapping, ordered, reduction, a, b)                                                  \
+    ((reduction) == SHOAL_PRODUCT ? (vector)((wrapping)(a) * (wrapping)(b))                          \
+     : (reduction) == SHOAL_MIN   ? SELECT(((ordered)(b) < (ordered)(a)) | IS_NAN(ordered, b), b, a) \
+     : (reduction) == SHOAL_MAX   ? SELECT(((ordered)(b) > (ordered)(a)) | IS_NAN(ordered, b), b, a) \
+                                  : (vector)((wrapping)(a) + (wrapping)(b)))
+
+VECTOR_INLINE vector vector_combine(shoal_dtype dtype, shoal_reduction reduction, vector a,
+                                    vector b)
+{
+    switch (dtype) {
+    case SHOAL_UINT8:
+        return COMBINE(vector, vector, reduction, a, b);
+    case SHOAL_INT32:
+        return COMBINE(vector_u32, vector_i32, reduction, a, b);
+    case SHOAL_INT64:
+        return COMBINE(vector_u64, vector_i64, reduction, a, b);
+    case SHOAL_FLOAT64:
+        return COMBINE(vector_f64, vector_f64, reduction, a, b);
+    default:
+        return COMBINE(vector_f32, vector_f32, reduction, a, b);
+    }
+}
+
+VECTOR_INLINE vector vector_divide(shoal_dtype dtype, vector total, uint32_t divisor)
+{
+    if (dtype == SHOAL_FLOAT64)
+        return (vector)((vector_f64)total / (double)divisor);
+    return (vector)((vector_f32)total / (float)divisor);
+}
+
+/* `fold` is a copy, which the stores cannot be suspected of changing. */
+VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype to,
+                               shoal_reduction reduction)
+{
+    const size_t lanes = VECTOR_BYTES / reducible_size(accumulator_of(from));
+    const size_t end = fold.count / lanes * lanes;
+    const uint8_t *first = fold.sources[0];
+
+    for (size_t i = 0; i < end; i += lanes) {
+        size_t offset = i * reducible_size(from);
+        vector total = vector_load(first + offset, from);
+
+        for (uint32_t s = 1; s < fold.source_count; s++) {
+            vector next = vector_load(fold.sources[s] + offset, from);
+
+            total = vector_combine(from, reduction, total, next);
+        }
+        if (reduction == SHOAL_MEAN)
+            total = vector_divide(from, total, fold.divisor);
+        vector_store(fold.output + i * reducible_size(to), to, total);
+    }
+    return end;
+}
+
+VECTOR_INLINE size_t fold_typed(const struct fold *fold, shoal_dtype from, shoal_dtype to)
+{
+    switch (fold->reduction) {
+    case SHOAL_SUM:
+        return fold_loop(*fold, from, to, SHOAL_SUM);
+    case SHOAL_PRODUCT:
+        return fold_loop(*fold, from, to, SHOAL_PRODUCT);
+    case SHOAL_MIN:
+        return fold_loop(*fold, from, to, SHOAL_MIN);
+    case SHOAL_MAX:
+        return fold_loop(*fold, from, to, SHOAL_MAX);
+    default:
+        /* No instruction set divides vectors of integers. */
+        return is_integer(from) ? 0 : fold_loop(*fold, from, to, SHOAL_MEAN);
+    }
+}
+
+VECTOR_INLINE size_t fold_halves(const struct fold *fold, shoal_dtype half)
+{
+    if (fold->from != half)
+        return fold_typed(fold, SHOAL_FLOAT32, half);
+    if (fold->to != half)
+        return fold_typed(fold, half, SHOAL_FLOAT32);
+    return fold_typed(fold, half, half);
+}
+
+VECTOR_INLINE size_t fold_vectors(const struct fold *fold)
+{
+    switch (fold->from == SHOAL_FLOAT32 ? fold->to : fold->from) {
+    case SHOAL_UINT8:
+        return fold_typed(fold, SHOAL_UINT8, SHOAL_UINT8);
+    case SHOAL_INT32:
+        return fold_typed(fold, SHOAL_INT32, SHOAL_INT32);
+    case SHOAL_INT64:
+        return fold_typed(fold, SHOAL_INT64, SHOAL_INT64);
+    case SHOAL_FLOAT16:
+        return fold_halves(fold, SHOAL_FLOAT16);
+    case SHOAL_BFLOAT16:
+        return fold_halves(fold, SHOAL_BFLOAT16);
+    case SHOAL_FLOAT64:
+        return fold_typed(fold, SHOAL_FLOAT64, SHOAL_FLOAT64);
+    default:
+        return fold_typed(fold, SHOAL_FLOAT32, SHOAL_FLOAT32);
+    }
+}
+
+#endif
