@@ -1,0 +1,46 @@
+/* Every benchmark, in the order in which they run. */
+#include "bench/bench.h"
+
+extern const struct contender ring_rtt, tensor_rtt, spsc, spsc_burst, mpmc, rendezvous,
+    rendezvous_fresh, workqueue, allreduce, allreduce_private, recovery;
+extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
+
+/* These are built only where their library is installed; elsewhere their address is NULL. */
+#define OPTIONAL extern __attribute__((weak))
+OPTIONAL const struct contender openmpi_rtt, openmpi_allreduce;
+OPTIONAL const struct contender iceoryx_rtt;
+OPTIONAL const struct contender ck_spsc, ck_mpmc;
+
+/* Shoal's contender has the name of the id. */
+#define MATCH(name, case_label, how, against, rival_contender, ...)             \
+    {                                                                           \
+        .id = #name, .label = (case_label), .measure = (how), .shoal = &(name), \
+        .rival_name = (against), .rival = &(rival_contender), __VA_ARGS__       \
+    }
+
+const struct match matches[] = {
+    MATCH(ring_rtt, "8 B", LATENCY, "openmpi", openmpi_rtt, .bytes = 8),
+    MATCH(ring_rtt, "8 B", LATENCY, "mailbox", mailbox_rtt, .bytes = 8),
+    MATCH(tensor_rtt, "4 KiB", LATENCY, "iceoryx", iceoryx_rtt, .bytes = 4 * KiB),
+    MATCH(tensor_rtt, "64 MiB", LATENCY, "iceoryx", iceoryx_rtt, .bytes = 64 * MiB),
+    MATCH(spsc, "8 B", THROUGHPUT, "ck_ring", ck_spsc, .bytes = 8),
+    MATCH(spsc, "64 B", THROUGHPUT, "ck_ring", ck_spsc, .bytes = 64),
+    MATCH(spsc_burst, "8 B", THROUGHPUT, "ck_ring", ck_spsc, .bytes = 8),
+    MATCH(spsc_burst, "64 B", THROUGHPUT, "ck_ring", ck_spsc, .bytes = 64),
+    MATCH(mpmc, "1+1", THROUGHPUT, "ck_ring", ck_mpmc, .bytes = 8),
+    MATCH(mpmc, "2+2", THROUGHPUT, "ck_ring", ck_mpmc, .bytes = 8, .processes = 4, .items = 2),
+    MATCH(rendezvous, "4 KiB", LATENCY, "iceoryx", iceoryx_rtt, .bytes = 4 * KiB),
+    MATCH(rendezvous_fresh, "4 KiB", LATENCY, "iceoryx", iceoryx_rtt, .bytes = 4 * KiB),
+    MATCH(workqueue, "2 workers", THROUGHPUT, "mutex", mutex_workqueue, .items = 2),
+    MATCH(allreduce, "4 B", LATENCY, "openmpi", openmpi_allreduce, .bytes = 4),
+    MATCH(allreduce, "4 KiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 4 * KiB),
+    MATCH(allreduce, "1 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = MiB),
+    MATCH(allreduce, "64 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 64 * MiB),
+    MATCH(allreduce_private, "4 B", LATENCY, "openmpi", openmpi_allreduce, .bytes = 4),
+    MATCH(allreduce_private, "4 KiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 4 * KiB),
+    MATCH(allreduce_private, "1 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = MiB),
+    MATCH(allreduce_private, "64 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 64 * MiB),
+    MATCH(recovery, "median", DELAY, "pidfd", pidfd_recovery, .processes = 2),
+};
+
+const size_t match_count = ARRAY_SIZE(matches);

@@ -1,0 +1,175 @@
+#include "bench/runner/report.h"
+
+#include <err.h>
+#include <jansson.h>
+#include <stdio.h>
+
+#include "bench/runner/statistics.h"
+
+/* A pair is dropped if its slowest probe took this many times as long as its fastest. */
+#define FLIP_RATIO 1.7
+/* Only for the table's columns `near` and `far`. */
+#define FAR_NANOSECONDS 300
+
+#define ROW "%-17s %-9s %-8s %11s %11s %7s  %-11s %7s  %-10s %s\n"
+
+struct text {
+    char chars[32];
+};
+
+struct series {
+    double values[MAX_PAIRS];
+    size_t count;
+};
+
+struct summary {
+    struct series times[2], speedups, near, far;
+    size_t played;
+};
+
+static json_t *results;
+static int failures;
+
+static void add(struct series *series, double value)
+{
+    series->values[series->count++] = value;
+}
+
+static double at(struct series *series, double fraction)
+{
+    return quantile(series->values, series->count, fraction);
+}
+
+static void summarise(const struct pair *pairs, size_t count, bool drop_flipped,
+                      struct summary *summary)
+{
+    *summary = (struct summary){.played = count};
+    for (const struct pair *pair = pairs; pair < pairs + count; pair++) {
+        double speedup = pair->nanoseconds[RIVAL] / pair->nanoseconds[SHOAL];
+
+        if (drop_flipped && pair->slowest_probe > FLIP_RATIO * pair->fastest_probe)
+            continue;
+        add(&summary->times[SHOAL], pair->nanoseconds[SHOAL]);
+        add(&summary->times[RIVAL], pair->nanoseconds[RIVAL]);
+        add(&summary->speedups, speedup);
+        if (drop_flipped)
+            add(pair->fastest_probe < FAR_NANOSECONDS ? &summary->near : &summary->far, speedup);
+    }
+}
+
+static const char *unit_of(const struct match *match)
+{
+    static const char *const units[] = {[LATENCY] = "ns", [THROUGHPUT] = "M/s", [DELAY] = "ms"};
+
+    return units[match->measure];
+}
+
+static double in_unit(const struct match *match, double nanoseconds)
+{
+    if (match->measure == THROUGHPUT)
+        return (match->items ? match->items : 1) * 1e3 / nanoseconds;
+    return match->measure == DELAY ? nanoseconds / 1e6 : nanoseconds;
+}
+
+static struct text value_text(const struct match *match, double nanoseconds)
+{
+    struct text text;
+
+    if (match->measure == THROUGHPUT)
+        snprintf(text.chars, sizeof(text), "%.1f M/s", in_unit(match, nanoseconds));
+    else if (nanoseconds < 1e3)
+        snprintf(text.chars, sizeof(text), "%.0f ns", nanoseconds);
+    else if (nanoseconds < 1e6)
+        snprintf(text.chars, sizeof(text), "%.2f us", nanoseconds / 1e3);
+    else
+        snprintf(text.chars, sizeof(text), "%.2f ms", nanoseconds / 1e6);
+    return text;
+}
+
+static struct text mode_text(struct series *speedups)
+{
+    struct text text = {"-"};
+
+    if (speedups->count)
+        snprintf(text.chars, sizeof(text), "%.2f (%zu)", at(speedups, 0.5), speedups->count);
+    return text;
+}
+
+/* Reports the contenders' times at one quantile. Only the median is a ratio within pairs. */
+static void add_row(const struct match *match, const char *label, struct summary *summary,
+                    double fraction)
+{
+    double shoal = at(&summary->times[SHOAL], fraction);
+    double rival = at(&summary->times[RIVAL], fraction);
+    bool paired = fraction == 0.5;
+    double speedup = paired ? at(&summary->speedups, 0.5) : rival / shoal;
+    char ratio[16], spread[32] = "-", kept[32];
+
+    snprintf(ratio, sizeof(ratio), "%.2f", speedup);
+    if (paired)
+        snprintf(spread, sizeof(spread), "%.2f-%.2f", at(&summary->speedups, 0.25),
+                 at(&summary->speedups, 0.75));
+    snprintf(kept, sizeof(kept), "%zu/%zu", summary->speedups.count, summary->played);
+    printf(ROW, match->id, label, match->rival_name, value_text(match, shoal).chars,
+           value_text(match, rival).chars, ratio, spread, kept, mode_text(&summary->near).chars,
+           mode_text(&summary->far).chars);
+    json_array_append_new(results,
+                          json_pack("{ss ss ss ss sf sf sf}", "id", match->id, "case", label,
+                                    "rival", match->rival_name, "unit", unit_of(match), "shoal",
+                                    in_unit(match, shoal), "rival_value", in_unit(match, rival),
+                                    "speedup", speedup));
+}
+
+/* A busy machine hurts a contender that only spins more than one that can sleep, as Shoal can. */
+static void warn_if_disturbed(const struct match *match, const struct pair *pairs, size_t count)
+{
+    size_t disturbed = 0;
+
+    for (size_t i = 0; i < count; i++)
+        disturbed += pairs[i].disturbed;
+    /* Processes that share a core wait for each other, and a waiter that wakes always queues. */
+    if (disturbed > count / 3 && match_processes(match) == 2 && match->measure != DELAY)
+        warnx("%s, %s: other work took the cores in %zu of %zu pairs; do not trust this result",
+              match->id, match->label, disturbed, count);
+}
+
+void report_begin(void)
+{
+    results = json_array();
+    setlinebuf(stdout);
+    printf(ROW, "id", "case", "rival", "Shoal", "the rival", "speedup", "quartiles", "pairs",
+           "near", "far");
+}
+
+void report_pairs(const struct match *match, const struct pair *pairs, size_t count)
+{
+    struct summary summary;
+
+    summarise(pairs, count, match->measure != DELAY, &summary);
+    if (summary.speedups.count == 0) {
+        warnx("%s, %s: the cores' latency changed in every pair, so none is dropped", match->id,
+              match->label);
+        summarise(pairs, count, false, &summary);
+    }
+    add_row(match, match->label, &summary, 0.5);
+    if (match->measure == DELAY)
+        add_row(match, "worst", &summary, 1);
+    warn_if_disturbed(match, pairs, count);
+}
+
+void report_failure(const struct match *match, const char *contender, const char *reason)
+{
+    printf(ROW, match->id, match->label, match->rival_name, "-", "-", "-", "-", "-", "-", "-");
+    warnx("%s, %s: no result from %s: %s", match->id, match->label, contender, reason);
+    failures++;
+}
+
+bool report_end(const char *json_path)
+{
+    if (json_path && json_dump_file(results, json_path, JSON_INDENT(2) | JSON_REAL_PRECISION(6))) {
+        warn("cannot write %s", json_path);
+        failures++;
+    }
+    json_decref(results);
+    return failures == 0;
+}

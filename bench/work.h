@@ -1,0 +1,111 @@
+/* What is written and checked in each kind of benchmark. Shoal and its rivals share this code. */
+#pragma once
+
+#include "bench/bench.h"
+
+HOT_INLINE void expect(uint64_t received, uint64_t expected)
+{
+    if (unlikely(received != expected))
+        bench_fail("received %ju in place of %ju", (uintmax_t)received, (uintmax_t)expected);
+}
+
+/* Summed over a set of numbers. It is not linear, so a loss and a repeat do not cancel. */
+HOT_INLINE uint64_t fingerprint(uint64_t number)
+{
+    return (number + 1) * (number + 1);
+}
+
+/* Round trips. Rank 0 sends an even number and rank 1 answers with the next. */
+HOT_INLINE void ping_pong(const struct worker *worker, uint64_t trips, void (*send)(uint64_t),
+                          uint64_t (*receive)(uint64_t expected))
+{
+    uint64_t first = 2 * (worker->done + 1), end = first + 2 * trips;
+
+    if (worker->rank == 0) {
+        for (uint64_t number = first; number < end; number += 2) {
+            send(number);
+            expect(receive(number + 1), number + 1);
+        }
+    } else {
+        for (uint64_t number = first; number < end; number += 2) {
+            expect(receive(number), number);
+            send(number + 1);
+        }
+    }
+}
+
+/* Streams. Every word of a record holds its sequence number. */
+#define MAX_RECORD_WORDS 8
+
+HOT_INLINE void record_write(uint64_t *record, size_t words, uint64_t sequence)
+{
+    for (size_t i = 0; i < words; i++)
+        record[i] = sequence;
+}
+
+HOT_INLINE void record_check(const uint64_t *record, size_t words, uint64_t sequence)
+{
+    uint64_t difference = 0;
+
+    for (size_t i = 0; i < words; i++)
+        difference |= record[i] ^ sequence;
+    expect(sequence ^ difference, sequence);
+}
+
+/* Calls an inline stream with its record size as a constant, as a program would have it. */
+HOT_INLINE void with_record_words(const struct worker *worker, uint64_t records,
+                                  void (*stream)(const struct worker *, uint64_t, size_t words))
+{
+    if (worker->match->bytes == sizeof(uint64_t))
+        stream(worker, records, 1);
+    else if (worker->match->bytes == MAX_RECORD_WORDS * sizeof(uint64_t))
+        stream(worker, records, MAX_RECORD_WORDS);
+    else
+        bench_fail("no stream has records of %zu bytes", worker->match->bytes);
+}
+
+/*
+ * Ranks 0 and 3 produce and ranks 1 and 2 consume, which puts one of each on a core. The low bit of
+ * a number names its producer. A consumer must see each producer's numbers rise.
+ */
+HOT_INLINE void many_to_many(struct worker *worker, uint64_t records, void (*push)(uint64_t),
+                             uint64_t (*pop)(void))
+{
+    uint64_t first = 2 * (worker->done + 1) + (worker->rank == 3);
+    uint64_t latest[2] = {0}, balance = 0;
+
+    if (worker->rank == 0 || worker->rank == 3) {
+        for (uint64_t i = 0; i < records; i++) {
+            push(first + 2 * i);
+            balance += fingerprint(first + 2 * i);
+        }
+    } else {
+        for (uint64_t i = 0; i < records; i++) {
+            uint64_t number = pop();
+
+            if (unlikely(number <= latest[number & 1]))
+                bench_fail("received %ju out of order", (uintmax_t)number);
+            latest[number & 1] = number;
+            balance -= fingerprint(number);
+        }
+    }
+    worker->balance = balance;
+}
+
+/* Between them, the workers must get each of the next items once. */
+HOT_INLINE void share_work(struct worker *worker, uint64_t items, uint64_t (*take_and_ack)(void))
+{
+    uint64_t workers = match_processes(worker->match), balance = 0;
+    uint64_t first = worker->done * workers + worker->rank;
+
+    for (uint64_t i = 0; i < items; i++)
+        balance += fingerprint(first + i * workers) - fingerprint(take_and_ack());
+    worker->balance = balance;
+}
+
+/* Private memory, in huge pages where the kernel gives them. */
+float *private_floats(size_t bytes);
+
+/* Each step writes all of `data`, sums it in place over the ranks, and checks every element. */
+void reduce_steps(const struct worker *worker, uint64_t steps, float *data,
+                  void (*allreduce)(float *data, size_t count));
