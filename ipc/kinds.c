@@ -5,12 +5,14 @@ extern const struct object_kind ring_kind;
 extern const struct object_kind workqueue_kind;
 extern const struct object_kind rendezvous_kind;
 extern const struct object_kind group_kind;
+extern const struct object_kind variable_kind;
 
 static const struct object_kind *const kinds[KIND_LIMIT] = {
     [KIND_RING] = &ring_kind,
     [KIND_WORKQUEUE] = &workqueue_kind,
     [KIND_RENDEZVOUS] = &rendezvous_kind,
     [KIND_GROUP] = &group_kind,
+    [KIND_VARIABLE] = &variable_kind,
 };
 
 static uint64_t fingerprint(void)
