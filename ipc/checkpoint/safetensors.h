@@ -1,0 +1,35 @@
+/*
+ * The safetensors container:
+ *
+ *     the header's length in 8 bytes, little-endian | the header, a JSON object | the data
+ *
+ * The header has an entry for each tensor. The tensors cover the data, with no hole or overlap.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <shoal/tensor.h>
+
+#include "shm/base/error.h"
+
+#define LENGTH_BYTES sizeof(uint64_t)
+#define MAX_HEADER_BYTES 100000000 /* what other readers accept */
+
+struct file_tensor {
+    char *key;
+    shoal_tensor_info info; /* `data` is set only while saving */
+    uint64_t offset;        /* from the start of the data */
+    uint64_t checksum;
+};
+
+/* Orders the tensors so that each is aligned, gives them offsets, and returns their total size. */
+uint64_t safetensors_lay_out(struct file_tensor **tensors, size_t count);
+
+/* Orders the tensors by offset, and checks that they cover exactly `data_bytes`. */
+int safetensors_check_layout(struct file_tensor **tensors, size_t count, uint64_t data_bytes);
+
+/* NULL if malloc fails. */
+json_t *safetensors_entry(const struct file_tensor *tensor);
+
+/* Fills in the dtype, shape, size and offset from an entry, which may be NULL or anything. */
+int safetensors_parse_entry(json_t *entry, struct file_tensor *tensor);
