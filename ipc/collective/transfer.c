@@ -23,6 +23,12 @@
 /* The most that a rank reads in a small call. It leaves room in a stage for widened partials. */
 #define SMALL_BYTES (STAGE_BYTES / 2)
 
+/*
+ * A direct call with one phase needs no pieces. But a dead rank's pages may have gone back to the
+ * system, and reading them brings in blank ones, so a reader stops after this much.
+ */
+#define DIRECT_STRIDE (4 * STAGE_BYTES)
+
 /* One share of one piece. */
 struct share {
     uint32_t index;
@@ -306,7 +312,7 @@ static void plan(shoal_group *group)
     if (call->sliced)
         call->stride = min_u64(call->stride, align_up(call->block / group->size, CACHE_LINE));
     else if (call->path == PATH_DIRECT && !call->by_node)
-        call->stride = call->block;
+        call->stride = DIRECT_STRIDE;
 
     piece_bytes = call->sliced ? call->stride * group->size : call->stride;
     call->pieces = (call->block + piece_bytes - 1) / piece_bytes;

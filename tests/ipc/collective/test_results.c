@@ -155,6 +155,23 @@ static void any_dtype_can_be_moved(void **state)
     run_ranks(2, NULL, move_other_dtypes, NULL);
 }
 
+static void run_long_jobs(struct rank *self)
+{
+    for (enum operation operation = OP_BROADCAST; operation < OP_COUNT; operation++) {
+        struct job job = sum_of(MOST_BYTES / 9 | 1, true);
+
+        job.operation = operation;
+        job_run(self, job);
+        assert_that(self->group->call.path == PATH_DIRECT && self->group->call.pieces > 1);
+    }
+}
+
+static void tensors_are_read_in_several_pieces(void **state)
+{
+    (void)state;
+    run_ranks(2, NULL, run_long_jobs, NULL);
+}
+
 static void count_between_barriers(struct rank *self)
 {
     _Atomic int *arrivals = self->context;
@@ -190,6 +207,7 @@ int main(void)
         domain_test(every_dtype_with_every_reduction),
         domain_test(the_order_of_a_sum_follows_the_nodes),
         domain_test(any_dtype_can_be_moved),
+        domain_test(tensors_are_read_in_several_pieces),
         domain_test(nobody_passes_a_barrier_early),
     };
 
