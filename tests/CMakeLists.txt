@@ -10,16 +10,10 @@ if(NOT SHOAL_CMOCKA_INCLUDE_DIR OR NOT SHOAL_CMOCKA_LIBRARY)
 endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
-set(scope PUBLIC)
-if(support_sources)
-    add_library(shoal_test_support STATIC ${support_sources})
-else()
-    add_library(shoal_test_support INTERFACE)
-    set(scope INTERFACE)
-endif()
-target_include_directories(shoal_test_support SYSTEM ${scope} "${SHOAL_CMOCKA_INCLUDE_DIR}")
-target_link_libraries(shoal_test_support ${scope} shoal_internal "${SHOAL_CMOCKA_LIBRARY}")
-target_compile_definitions(shoal_test_support ${scope}
+add_library(shoal_test_support STATIC ${support_sources})
+target_include_directories(shoal_test_support SYSTEM PUBLIC "${SHOAL_CMOCKA_INCLUDE_DIR}")
+target_link_libraries(shoal_test_support PUBLIC shoal_internal "${SHOAL_CMOCKA_LIBRARY}")
+target_compile_definitions(shoal_test_support PUBLIC
                            "SHOAL_BIN_DIR=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}\"")
 
 # shoal_add_test(NAME {SOURCES file... | COMMAND word...} [TIMEOUT seconds] [LABELS label...])
@@ -42,6 +36,11 @@ function(shoal_add_test name)
     add_test(NAME ${name} COMMAND ${test_COMMAND})
     set_tests_properties(${name} PROPERTIES
                          TIMEOUT ${test_TIMEOUT} SKIP_RETURN_CODE 77 LABELS "${test_LABELS}")
+    if(SHOAL_SANITIZE MATCHES "thread")
+        # The deadlock detector aborts at 64 held locks, and jemalloc holds more across fork().
+        set_tests_properties(${name} PROPERTIES
+            ENVIRONMENT_MODIFICATION "TSAN_OPTIONS=string_prepend:detect_deadlocks=0:")
+    endif()
 endfunction()
 
 function(shoal_add_folder_tests folder)
