@@ -75,12 +75,15 @@ static pid_t start_victim(const struct worker *worker)
 
 static void kill_a_victim(const struct worker *worker)
 {
+    siginfo_t death;
+
     scene->victim = start_victim(worker);
     worker_meet(worker);
     usleep(EARLIEST_KILL_US + random() % (LATEST_KILL_US - EARLIEST_KILL_US));
     scene->killed_at = clock_now();
     must(kill(scene->victim, SIGKILL), "kill");
-    must(waitpid(scene->victim, NULL, 0), "waitpid");
+    /* It stays a zombie until the round is over, so that a late waiter can still open its pidfd. */
+    must(waitid(P_PID, scene->victim, &death, WEXITED | WNOWAIT), "waitid");
 }
 
 static void run(struct worker *worker, uint64_t kills, shoal_lease (*wait)(const struct worker *))
@@ -94,6 +97,8 @@ static void run(struct worker *worker, uint64_t kills, shoal_lease (*wait)(const
         kill_a_victim(worker);
     }
     worker_meet(worker);
+    if (worker->rank != WAITER)
+        must(waitpid(scene->victim, NULL, 0), "waitpid");
     worker->began = scene->killed_at;
     worker->ended = scene->noticed_at;
     if (worker->ended < worker->began)
