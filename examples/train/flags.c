@@ -1,0 +1,113 @@
+#include "flags.h"
+
+#include <ctype.h>
+#include <err.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DEFAULT_DATA "/usr/share/datasets/fashion-mnist"
+#define MAX_EPOCHS 1000000
+
+static const char help[] =
+    "usage: shoal-train [OPTIONS]\n"
+    "\n"
+    "Trains a perceptron with loader and trainer processes that share memory through Shoal.\n"
+    "Kill any of them: the result depends only on the data, --seed, --trainers and --epochs.\n"
+    "\n"
+    "  --data DIR        a folder of IDX files, gzipped or not; DIR/PREFIX picks one of several\n"
+    "                    sets (default " DEFAULT_DATA ")\n"
+    "  --loaders N       processes that build batches, 1 to 64 (default 2)\n"
+    "  --trainers N      processes that compute gradients, 1 to 64 (default 2)\n"
+    "  --epochs N        passes over the training set (default 10)\n"
+    "  --seed N          decides the first weights and the order of samples (default 1)\n"
+    "  --checkpoint DIR  save there after each epoch, and resume from what is there\n"
+    "  -h, --help        print this\n"
+    "\n"
+    "Under `shoal run -n N`, each rank runs one trainer and --loaders loaders.\n"
+    "\n"
+    "example: shoal-train --trainers 2 --epochs 20 --checkpoint ckpt\n";
+
+static uint64_t number(const char *what, const char *text, uint64_t low, uint64_t high)
+{
+    char *end;
+    uint64_t value;
+
+    errno = 0;
+    value = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno || value < low || value > high)
+        errx(2, "%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", what, low,
+             high, text);
+    return value;
+}
+
+static const char *folder(const char *what, const char *text)
+{
+    if (!*text)
+        errx(2, "%s needs a folder, not an empty name", what);
+    return text;
+}
+
+static void read_launch(struct flags *flags)
+{
+    const char *domain = getenv("SHOAL_DOMAIN"), *rank = getenv("RANK");
+    const char *world_size = getenv("WORLD_SIZE");
+    unsigned ranks;
+
+    if (!domain || !rank || !world_size)
+        return;
+    ranks = number("WORLD_SIZE", world_size, 1, MAX_WORKERS);
+    if (flags->trainers && flags->trainers != ranks)
+        errx(2, "--trainers is %u, but each of the launcher's %u ranks is a trainer",
+             flags->trainers, ranks);
+    flags->launch = domain;
+    flags->trainers = ranks;
+    flags->rank = number("RANK", rank, 0, ranks - 1);
+}
+
+void flags_parse(int argc, char **argv, struct flags *flags)
+{
+    static const struct option options[] = {
+        {"data", required_argument, NULL, 'd'},     {"loaders", required_argument, NULL, 'l'},
+        {"trainers", required_argument, NULL, 't'}, {"epochs", required_argument, NULL, 'e'},
+        {"seed", required_argument, NULL, 's'},     {"checkpoint", required_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},           {0},
+    };
+    int option;
+
+    *flags = (struct flags){.data = DEFAULT_DATA, .loaders = 2, .epochs = 10, .seed = 1};
+    while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
+        switch (option) {
+        case 'd':
+            flags->data = folder("--data", optarg);
+            break;
+        case 'c':
+            flags->checkpoint = folder("--checkpoint", optarg);
+            break;
+        case 'l':
+            flags->loaders = number("--loaders", optarg, 1, MAX_WORKERS);
+            break;
+        case 't':
+            flags->trainers = number("--trainers", optarg, 1, MAX_WORKERS);
+            break;
+        case 'e':
+            flags->epochs = number("--epochs", optarg, 1, MAX_EPOCHS);
+            break;
+        case 's':
+            flags->seed = number("--seed", optarg, 0, UINT64_MAX);
+            break;
+        case 'h':
+            fputs(help, stdout);
+            exit(0);
+        default:
+            errx(2, "--help lists the options");
+        }
+    }
+    if (optind < argc)
+        errx(2, "unexpected argument '%s'; --help lists the options", argv[optind]);
+    read_launch(flags);
+    if (!flags->trainers)
+        flags->trainers = 2;
+}

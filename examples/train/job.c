@@ -1,0 +1,165 @@
+/*
+ * Loaders build batches and trainers learn from them, all in one domain:
+ *
+ *     work queue --lease--> loader --batch and lease--> trainer --all-reduce--> shared weights
+ *
+ * A work item is one batch of one epoch. Batch b goes to trainer b % trainers, in step b / trainers
+ * of its epoch, whichever loader builds it and whenever. So no race or death changes the result.
+ *
+ * An epoch's last batch may be short, and its last step may have no batch for some trainers. Those
+ * add zeros, and every step's gradient is the mean over the samples that the step really has.
+ */
+#include "job.h"
+
+#include <string.h>
+
+#include "progress.h"
+
+/* The rendezvous key of a batch. */
+struct key {
+    uint64_t step, rank;
+};
+
+static int randomize(const shoal_tensor_info *view, void *context)
+{
+    const struct job *job = context;
+
+    network_randomize(job->data, job->flags->seed, view->data);
+    return 0;
+}
+
+/* The first process to open a variable creates it; the others get the same memory. */
+static void *open_variable(struct job *job, int index, const char *name, shoal_dtype dtype,
+                           size_t count, shoal_initializer *initializer)
+{
+    shoal_tensor_info view;
+
+    check(shoal_variable_open(job->domain, name,
+                              SHOAL_OPTIONS(variable, .dtype = dtype, .ndim = 1, .shape = {count},
+                                            .initializer = initializer, .context = job),
+                              &job->variables[index]));
+    check(shoal_variable_view(job->variables[index], &view));
+    return view.data;
+}
+
+void job_open(struct job *job, const char *name)
+{
+    const struct flags *flags = job->flags;
+    size_t size = network_size(job->data);
+
+    job->batches = (job->data->train.images.rows + BATCH_SIZE - 1) / BATCH_SIZE;
+    job->steps = (job->batches + flags->trainers - 1) / flags->trainers;
+
+    check(shoal_domain_open(name, NULL, &job->domain));
+    /* Loaders stay at most four steps ahead. A window of less than one step would deadlock. */
+    check(shoal_workqueue_open(job->domain, "work",
+                               SHOAL_OPTIONS(workqueue, .count = job->batches,
+                                             .num_epochs = flags->epochs,
+                                             .window = 4 * flags->trainers),
+                               &job->queue));
+    check(shoal_rendezvous_open(job->domain, "batches", NULL, &job->rendezvous));
+    job->model.weights = open_variable(job, 0, "weights", SHOAL_FLOAT32, size, randomize);
+    job->model.mean = open_variable(job, 1, "adam/mean", SHOAL_FLOAT32, size, NULL);
+    job->model.variance = open_variable(job, 2, "adam/variance", SHOAL_FLOAT32, size, NULL);
+    job->steps_done = open_variable(job, 3, "steps_done", SHOAL_UINT64, 1, NULL);
+}
+
+void job_close(struct job *job)
+{
+    for (size_t i = 0; i < sizeof(job->variables) / sizeof(job->variables[0]); i++)
+        shoal_variable_close(job->variables[i]);
+    shoal_rendezvous_close(job->rendezvous);
+    shoal_workqueue_close(job->queue);
+    shoal_domain_close(job->domain);
+}
+
+/* Writes the samples straight into shared memory. Each epoch has its own order. */
+static shoal_tensor build_batch(const struct job *job, const shoal_lease *lease)
+{
+    const struct dataset *data = job->data;
+    uint64_t total = data->train.images.rows, first = lease->position * BATCH_SIZE;
+    int64_t shape[] = {total - first < BATCH_SIZE ? total - first : BATCH_SIZE, data->pixels + 1};
+    shoal_tensor batch;
+    float *samples;
+
+    check(shoal_tensor_alloc(job->domain, SHOAL_FLOAT32, 2, shape, NULL, &batch));
+    samples = shoal_tensor_data(batch);
+    for (int64_t i = 0; i < shape[0]; i++) {
+        uint64_t index = shoal_workqueue_shuffle(job->flags->seed, lease->epoch, total, first + i);
+
+        dataset_sample(data, &data->train, index, samples + i * shape[1]);
+    }
+    return batch;
+}
+
+/* If a loader dies before its send, its lease goes back to the queue and its tensor is freed. */
+void job_load(const struct job *job)
+{
+    unsigned trainers = job->flags->trainers;
+    shoal_lease lease;
+    int status;
+
+    while ((status = shoal_workqueue_take(job->queue, SHOAL_FOREVER, &lease)) != SHOAL_END) {
+        check(status);
+
+        struct key key = {.step = lease.epoch * job->steps + lease.position / trainers,
+                          .rank = lease.position % trainers};
+        shoal_message message = {
+            .tensor = build_batch(job, &lease), .lease = lease, .has_lease = true};
+
+        check(shoal_rendezvous_send(job->rendezvous, &key, sizeof(key), &message, SHOAL_FOREVER));
+    }
+}
+
+static void train_step(const struct job *job, shoal_group *group, struct key key, float *gradient)
+{
+    unsigned trainers = job->flags->trainers;
+    size_t size = network_size(job->data);
+    shoal_message message = {0};
+    shoal_tensor_info batch;
+
+    if (key.step % job->steps * trainers + key.rank < job->batches) {
+        check(shoal_rendezvous_recv(job->rendezvous, &key, sizeof(key), SHOAL_FOREVER, &message));
+        check(shoal_tensor_describe(message.tensor, &batch));
+        network_gradient(job->data, job->model.weights, batch.data, batch.shape[0], gradient);
+        check(shoal_tensor_release(message.tensor));
+    } else {
+        memset(gradient, 0, (size + TOTALS) * sizeof(float));
+    }
+
+    /* Nobody leaves the all-reduce before all have entered it, and so have read the weights. */
+    check(shoal_group_allreduce(group, gradient, size + TOTALS, SHOAL_FLOAT32, SHOAL_SUM,
+                                SHOAL_FOREVER, gradient));
+    network_update(job->data, &job->model, gradient, key.step, trainers, size * key.rank / trainers,
+                   size * (key.rank + 1) / trainers);
+    if (message.has_lease)
+        check(shoal_workqueue_ack(job->queue, &message.lease));
+    check(shoal_group_barrier(group, SHOAL_FOREVER));
+}
+
+void job_train(const struct job *job, unsigned rank)
+{
+    int64_t length = network_size(job->data) + TOTALS;
+    struct progress progress = progress_start(job->steps, job->flags->epochs);
+    shoal_group *group;
+    shoal_tensor tensor;
+    float *gradient;
+
+    check(shoal_group_open(job->domain, "trainers", rank, job->flags->trainers, NULL, &group));
+    /* In a tensor, the gradient is reduced where it lies. */
+    check(shoal_tensor_alloc(job->domain, SHOAL_FLOAT32, 1, &length, NULL, &tensor));
+    gradient = shoal_tensor_data(tensor);
+
+    for (uint64_t step = *job->steps_done; step < job->steps * job->flags->epochs; step++) {
+        train_step(job, group, (struct key){step, rank}, gradient);
+        if (rank != 0)
+            continue;
+        /* The others change nothing until rank 0 joins the next all-reduce, so it can save. */
+        *job->steps_done = step + 1;
+        if (*job->steps_done % job->steps == 0)
+            job_save(job);
+        progress_show(&progress, *job->steps_done, gradient + length - TOTALS);
+    }
+    shoal_group_close(group);
+    check(shoal_tensor_release(tensor));
+}

@@ -1,0 +1,38 @@
+/*
+ * A perceptron with one hidden layer, trained by Adam. Its weights, its gradient and each of Adam's
+ * two moments are flat arrays of network_size() floats, which the caller owns.
+ */
+#pragma once
+
+#include "dataset.h"
+
+#define BATCH_SIZE 128
+
+/* The totals that follow the gradient in its array, so that one sum over trainers covers all. */
+enum {
+    TOTAL_LOSS,
+    TOTAL_SAMPLES,
+    TOTALS
+};
+
+struct model {
+    float *weights, *mean, *variance;
+};
+
+size_t network_size(const struct dataset *data);
+
+/* Also confines OpenBLAS to the calling thread; call it once, before any fork. */
+void network_setup(const struct dataset *data);
+
+void network_randomize(const struct dataset *data, uint64_t seed, float *weights);
+
+/* The gradient and the totals, summed over at most BATCH_SIZE samples from dataset_sample(). */
+void network_gradient(const struct dataset *data, const float *weights, const float *samples,
+                      size_t count, float *gradient);
+
+/* Applies step number `step`, counted from 0, to the weights from `begin` up to `end`. */
+void network_update(const struct dataset *data, const struct model *model, const float *gradient,
+                    uint64_t step, unsigned trainers, size_t begin, size_t end);
+
+double network_test_accuracy(const struct dataset *data, const float *weights);
+uint64_t network_hash(const struct dataset *data, const float *weights);

@@ -1,0 +1,59 @@
+#include "progress.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "network.h"
+
+static double seconds_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+struct progress progress_start(uint64_t steps_per_epoch, uint64_t epochs)
+{
+    double now = seconds_now();
+
+    return (struct progress){.steps_per_epoch = steps_per_epoch,
+                             .epochs = epochs,
+                             .terminal = isatty(STDOUT_FILENO),
+                             .shown_at = now,
+                             .started_at = now};
+}
+
+void progress_show(struct progress *progress, uint64_t steps_done, const float *totals)
+{
+    uint64_t steps = progress->steps_per_epoch;
+    bool epoch_ends = steps_done % steps == 0;
+    double now = seconds_now();
+
+    progress->loss += totals[TOTAL_LOSS];
+    progress->samples += totals[TOTAL_SAMPLES];
+    if (!epoch_ends && now - progress->shown_at < (progress->terminal ? 0.1 : 5))
+        return;
+
+    progress_clear();
+    printf("epoch %" PRIu64 "/%" PRIu64 "  step %" PRIu64 "/%" PRIu64
+           "  samples %.0f  loss %.4f  %.0f samples/s%s",
+           (steps_done + steps - 1) / steps, progress->epochs, steps_done, steps * progress->epochs,
+           progress->samples, progress->loss / progress->samples,
+           progress->samples / (now - progress->started_at),
+           progress->terminal && !epoch_ends ? "" : "\n");
+    fflush(stdout);
+    progress->shown_at = now;
+    if (epoch_ends)
+        *progress = progress_start(steps, progress->epochs);
+}
+
+void progress_clear(void)
+{
+    if (isatty(STDOUT_FILENO)) {
+        fputs("\r\033[K", stdout);
+        fflush(stdout);
+    }
+}

@@ -1,0 +1,285 @@
+/* shoal-train gives the same weights whatever happens to its processes. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "tests/examples/idx_files.h"
+
+/* More lines than the pipe holds, so a run cannot end before the test has had its turn. */
+#define LONG_RUN "--epochs=120"
+
+/* The result of a long run with two trainers that nothing disturbs. */
+static struct result undisturbed(void)
+{
+    static struct result result;
+
+    if (!result.line[0])
+        result = train(LONG_RUN);
+    return result;
+}
+
+/* The latest process of that name, among those that have been announced so far. */
+static pid_t pid_of(const char *name)
+{
+    char words[64];
+    pid_t pid = 0;
+
+    snprintf(words, sizeof(words), "started %s pid=", name);
+    for (const char *at = program.output; (at = strstr(at, words)); at++)
+        pid = (pid_t)strtol(at + strlen(words), NULL, 10);
+    assert_that(pid > 0);
+    return pid;
+}
+
+/* A trainer can print its first epoch before its parent has announced it. */
+static pid_t await_worker(const char *name)
+{
+    while (!strstr(program.output, name))
+        program_await("started ");
+    return pid_of(name);
+}
+
+static void kill_worker(const char *name)
+{
+    assert_that(kill(await_worker(name), SIGKILL) == 0);
+}
+
+static void it_learns_and_uses_every_sample(void **state)
+{
+    static const char *const counts[] = {"1", "2", "3", "4", "9"};
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(counts) / sizeof(counts[0]); i++) {
+        assert_that(train("--epochs=12", "--trainers", counts[i]).accuracy > 0.95);
+        assert_printed("801 training and 200 test images of 35 pixels, 3 classes");
+        assert_int_equal(count_occurrences(program.output, "  samples 801  loss "), 12);
+        assert_that(!strpbrk(program.output, "\r\033"));
+    }
+}
+
+static void only_the_seed_and_the_trainers_matter(void **state)
+{
+    struct result result = train("--trainers=3", "--loaders=1");
+
+    (void)state;
+    assert_same(result, train("--trainers=3", "--loaders=3"));
+    assert_same(result, train("--trainers=3", "--loaders=20", "--checkpoint=a/b"));
+    assert_different(result, train("--trainers=3", "--seed=0"));
+    assert_different(result, train("--trainers=2"));
+}
+
+static void workers_have_names_and_one_thread(void **state)
+{
+    (void)state;
+    program_start(TRAIN, LONG_RUN);
+    program_await("epoch 1/");
+    await_process(await_worker("loader-1"), "comm", "loader-1\n");
+    await_process(await_worker("trainer-1"), "comm", "trainer-1\n");
+    assert_that(strstr(process_file(pid_of("trainer-1"), "status"), "Threads:\t1\n"));
+    program_kill(program.pid);
+}
+
+static void a_killed_loader_is_replaced(void **state)
+{
+    struct result expected = undisturbed();
+
+    (void)state;
+    program_start(TRAIN, LONG_RUN, "--loaders=1");
+    for (int i = 0; i < 3; i++) {
+        program_await("epoch ");
+        kill_worker("loader-0");
+        program_await("started loader-0");
+    }
+    assert_same(expected, finish_training());
+    assert_int_equal(count_occurrences(program.errors, "loader-0 died (Killed): replacing it"), 3);
+    assert_int_equal(count_occurrences(program.output, "epoch 1/"), 1);
+}
+
+static void a_killed_job_resumes(void **state)
+{
+    struct result expected = undisturbed();
+
+    (void)state;
+    program_start(TRAIN, LONG_RUN, "--checkpoint=saved");
+    program_await("epoch 2/");
+    program_kill(-program.pid);
+
+    program_start(TRAIN, LONG_RUN, "--checkpoint=saved", "--loaders=3");
+    assert_in_range(program_await_number("resumed step="), 2 * 4, 119 * 4);
+    program_await("epoch ");
+    program_kill(program.pid);
+    assert_same(expected, train(LONG_RUN, "--checkpoint=saved", "--loaders=1"));
+}
+
+static void a_killed_trainer_means_going_back(void **state)
+{
+    struct result expected = undisturbed();
+
+    (void)state;
+    program_start(TRAIN, LONG_RUN, "--checkpoint=saved");
+    program_await("epoch 3/");
+    kill_worker("trainer-0");
+    assert_in_range(program_await_number("resumed step="), 3 * 4, 119 * 4);
+    assert_same(expected, finish_training());
+
+    program_start(TRAIN, LONG_RUN);
+    program_await("epoch 3/");
+    kill_worker("trainer-1");
+    assert_same(expected, finish_training());
+    assert_that(strstr(program.errors, "trainer-1 died (Killed): starting over"));
+    assert_int_equal(count_occurrences(program.output, "epoch 1/"), 2);
+}
+
+static void a_checkpoint_serves_only_its_own_run(void **state)
+{
+    struct result result = train("--epochs=3", "--checkpoint=saved");
+
+    (void)state;
+    assert_that(!strstr(program.output, "resumed"));
+    assert_same(result, train("--epochs=3", "--checkpoint=saved"));
+    assert_printed("resumed step=12\n");
+    assert_that(!strstr(program.output, "epoch "));
+
+    assert_exit(program_run(TRAIN, "--checkpoint=saved", "--seed=2"), 1, "with seed 1, not 2");
+    assert_exit(program_run(TRAIN, "--checkpoint=saved", "--trainers=3"), 1, "trainers 2, not 3");
+    assert_exit(program_run(TRAIN, "--checkpoint=saved", "--epochs=2"), 1, "trained for 3 epochs");
+
+    result = train("--epochs=5");
+    assert_same(result, train("--epochs=5", "--checkpoint=saved"));
+    assert_int_equal(count_occurrences(program.output, "epoch "), 2);
+
+    write_images(TRAIN_IMAGES, IDX_UBYTE, TRAIN_SAMPLES, 7, 3);
+    assert_exit(program_run(TRAIN, "--checkpoint=saved"), 1, "saved with data set");
+}
+
+static void a_damaged_checkpoint_is_refused(void **state)
+{
+    (void)state;
+    train("--epochs=1", "--checkpoint=saved");
+    shell("printf damage | dd of=$(echo saved/*.safetensors) bs=1 seek=30000 conv=notrunc");
+    assert_exit(program_run(TRAIN, "--checkpoint=saved"), 1, ".safetensors");
+    assert_that(!strstr(program.output, "started"));
+}
+
+static void a_workers_error_ends_the_job(void **state)
+{
+    (void)state;
+    /* As a full disk would, a limit on the size of files makes the next save fail. */
+    program_start("sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh", TRAIN, LONG_RUN,
+                  "--checkpoint=saved");
+    program_await("epoch 1/");
+    assert_that(
+        !prlimit(await_worker("trainer-0"), RLIMIT_FSIZE, &(struct rlimit){8192, 8192}, NULL));
+    assert_exit(program_finish(), 1, "File too large");
+    assert_that(strstr(program.errors, "trainer-0 failed"));
+}
+
+static void a_worker_that_keeps_dying_ends_the_job(void **state)
+{
+    (void)state;
+    program_start(TRAIN, LONG_RUN, "--loaders=1");
+    kill(await_worker("trainer-1"), SIGSTOP);
+    for (int deaths = 0; deaths < 20; deaths++) {
+        if (kill(pid_of("loader-0"), SIGKILL) || !program_await_or_end("started loader-0"))
+            break;
+    }
+    assert_exit(program_finish(), 1, "loader-0 died (Killed): giving up after 10 deaths");
+}
+
+static void an_interrupt_ends_everything(void **state)
+{
+    (void)state;
+    program_start(TRAIN, LONG_RUN);
+    program_await("epoch 1/");
+    await_worker("trainer-1");
+    killpg(program.pid, SIGINT);
+    assert_exit(program_finish(), -SIGINT, "");
+
+    program_start(TRAIN, LONG_RUN);
+    program_await("epoch 1/");
+    await_worker("trainer-1");
+    kill(program.pid, SIGTERM);
+    assert_exit(program_finish(), -SIGTERM, "");
+    assert_string_equal(program.errors, "");
+}
+
+static void kill_rank(const char *trainer)
+{
+    const char *parent = strstr(process_file(await_worker(trainer), "status"), "PPid:");
+
+    assert_that(parent && kill((pid_t)strtol(parent + 5, NULL, 10), SIGKILL) == 0);
+}
+
+static void ranks_of_a_launch_are_trainers(void **state)
+{
+    struct result expected = undisturbed();
+
+    (void)state;
+    if (access(SHOAL, X_OK))
+        skip();
+    program_start(SHOAL, "run", "-n2", "--max-restarts=1", TRAIN, LONG_RUN, "--checkpoint=saved");
+    program_await("epoch 2/");
+    kill_rank("trainer-0");
+    assert_in_range(program_await_number("resumed step="), 2 * 4, 119 * 4);
+    assert_same(expected, finish_training());
+
+    program_start(SHOAL, "run", "-n2", "--max-restarts=1", TRAIN, LONG_RUN);
+    program_await("epoch 2/");
+    kill_rank("trainer-1");
+    assert_same(expected, finish_training());
+
+    program_start(SHOAL, "run", "-n2", "--max-restarts=1", "--restart-group", TRAIN, LONG_RUN);
+    program_await("epoch 2/");
+    kill_rank("trainer-1");
+    assert_same(expected, finish_training());
+
+    /* A rank replaces its own trainer, with no help from the launcher. */
+    program_start(SHOAL, "run", "-n2", TRAIN, LONG_RUN);
+    program_await("epoch 2/");
+    kill_worker("trainer-1");
+    assert_same(expected, finish_training());
+
+    program_start(SHOAL, "run", "-n2", TRAIN, LONG_RUN);
+    program_await("epoch 2/");
+    kill_rank("trainer-1");
+    assert_exit(program_finish(), 137, "rank 1 was killed");
+    assert_exit(program_run(SHOAL, "run", "-n2", TRAIN, "--trainers=3"), 2, "2 ranks");
+}
+
+static void the_defaults_learn_fashion_mnist(void **state)
+{
+    (void)state;
+#ifdef SHOAL_SANITIZED
+    skip();
+#endif
+    if (access("/usr/share/datasets/fashion-mnist", R_OK))
+        skip();
+    program_start(SHOAL_TRAIN);
+    assert_that(finish_training().accuracy >= 0.88);
+    assert_int_equal(count_occurrences(program.output, "  samples 60000  loss "), 10);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        data_test(it_learns_and_uses_every_sample),
+        data_test(only_the_seed_and_the_trainers_matter),
+        data_test(workers_have_names_and_one_thread),
+        data_test(a_killed_loader_is_replaced),
+        data_test(a_killed_job_resumes),
+        data_test(a_killed_trainer_means_going_back),
+        data_test(a_checkpoint_serves_only_its_own_run),
+        data_test(a_damaged_checkpoint_is_refused),
+        data_test(a_workers_error_ends_the_job),
+        data_test(a_worker_that_keeps_dying_ends_the_job),
+        data_test(an_interrupt_ends_everything),
+        data_test(ranks_of_a_launch_are_trainers),
+        sandbox_test(the_defaults_learn_fashion_mnist),
+    };
+
+    require_program(SHOAL_TRAIN);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
