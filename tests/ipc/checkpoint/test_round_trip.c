@@ -323,6 +323,42 @@ static void a_queue_hands_out_what_was_unacknowledged(void **state)
     shoal_workqueue_close(queue);
 }
 
+static _Noreturn void take_and_give_back(void *turn)
+{
+    shoal_workqueue *queue = open_queue(join_test_domain(), 10000);
+    shoal_lease leases[3];
+
+    for (int round = 0;; round++) {
+        for (size_t i = 0; i < ARRAY_SIZE(leases); i++)
+            assert_ok(shoal_workqueue_take(queue, 0, &leases[i]));
+        /* Keeping one now and then moves the cursor on. */
+        for (size_t i = round % 500 == 0 && round < 1000000; i < ARRAY_SIZE(leases); i++)
+            assert_ok(shoal_workqueue_release(queue, &leases[i]));
+        turn_pass(turn, 1);
+    }
+}
+
+static void loaders_may_go_on_during_a_save(void **state)
+{
+    shoal_workqueue_info info = {.size = sizeof(info)};
+    turn_t *turn = shared_memory(sizeof(*turn));
+    pid_t loader = child_start(take_and_give_back, turn);
+    shoal_domain *other = fresh_domain(64 * MiB);
+    shoal_workqueue *restored = open_queue(other, 10000);
+
+    turn_await(turn, 1);
+    for (int i = 0; i < 50; i++) {
+        assert_ok(save_step(*state, 1));
+        assert_ok(restore_step(other, 1));
+        assert_ok(shoal_workqueue_describe(restored, &info));
+        assert_int_equal(info.waiting, 20000);
+    }
+    child_stop(loader); /* fails if it has not lasted */
+    child_kill(loader);
+    shoal_workqueue_close(restored);
+    shoal_domain_close(other);
+}
+
 /* `other` has "a" and a "work" that does not fit the checkpoint. */
 static void assert_misfit(shoal_domain *other, int status, const char *words)
 {
@@ -374,6 +410,7 @@ int main(void)
         domain_test(the_directory_is_made_with_its_parents),
         domain_test(bad_arguments_are_refused_before_any_work),
         domain_test(a_queue_hands_out_what_was_unacknowledged),
+        domain_test(loaders_may_go_on_during_a_save),
         domain_test(a_checkpoint_that_does_not_fit_changes_nothing),
     };
 
