@@ -52,12 +52,12 @@ int main(int argc, char **argv)
     flags_parse(argc, argv, &flags);
     dataset_load(flags.data, &data);
     network_setup(&data);
-    if (flags.rank == 0)
+    ranks_open(&flags);
+    if (flags.rank == 0 && !ranks_finished())
         printf("%zu training and %zu test images of %zu pixels, %zu classes, %zu weights\n",
                data.train.images.rows, data.test.images.rows, data.pixels, data.classes,
                network_size(&data));
 
-    ranks_open(&flags);
     while (!ranks_finished()) {
         if (ranks_meet())
             attempt(&flags, &data);

@@ -249,6 +249,20 @@ static void ranks_of_a_launch_are_trainers(void **state)
     assert_exit(program_run(SHOAL, "run", "-n2", TRAIN, "--trainers=3"), 2, "2 ranks");
 }
 
+static void a_rank_that_dies_after_the_end_changes_nothing(void **state)
+{
+    static const char script[] = "\"$@\" && [ $RANK$TORCHELASTIC_RESTART_COUNT != 00 ]";
+    struct result expected = train("--epochs=2");
+
+    (void)state;
+    if (access(SHOAL, X_OK))
+        skip();
+    program_start(SHOAL, "run", "-n2", "--max-restarts=1", "sh", "-c", script, "sh", TRAIN,
+                  "--epochs=2");
+    assert_same(expected, finish_training());
+    assert_that(strstr(program.errors, "restarting it"));
+}
+
 static void the_defaults_learn_fashion_mnist(void **state)
 {
     (void)state;
@@ -277,6 +291,7 @@ int main(void)
         data_test(a_worker_that_keeps_dying_ends_the_job),
         data_test(an_interrupt_ends_everything),
         data_test(ranks_of_a_launch_are_trainers),
+        data_test(a_rank_that_dies_after_the_end_changes_nothing),
         sandbox_test(the_defaults_learn_fashion_mnist),
     };
 
