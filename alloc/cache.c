@@ -134,8 +134,9 @@ static hold_ref search(const struct heap *heap, struct warm **circle, uint64_t b
         }
         ref = warm_claim(heap, warm, bytes);
         first = first ? first : warm;
-        *circle = warm;
-        probes--;
+        /* A new block goes in before the last one tried, so that the next round reaches it. */
+        if (--probes || ref)
+            *circle = warm;
     }
     return ref;
 }

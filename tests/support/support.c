@@ -1,5 +1,6 @@
 #include "tests/support/support.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <ftw.h>
 #include <limits.h>
@@ -107,6 +108,18 @@ const char *sandbox_path(const char *name)
     return path;
 }
 
+size_t count_entries(const char *folder)
+{
+    DIR *stream = opendir(folder);
+    size_t count = 0;
+
+    assert_that(stream);
+    while (readdir(stream))
+        count++;
+    closedir(stream);
+    return count - 2;
+}
+
 shoal_domain *join_test_domain(void)
 {
     shoal_domain *domain = NULL;
@@ -171,6 +184,11 @@ void child_join(pid_t child)
         usleep(200);
     }
     forget_child(child);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == CHILD_SKIPS) {
+        if (in_child)
+            _exit(CHILD_SKIPS);
+        skip();
+    }
     if (status)
         fail_msg("child %d ended with wait status %#x\n", child, status);
 }
@@ -194,6 +212,28 @@ void child_stop(pid_t child)
 void child_continue(pid_t child)
 {
     assert_that(kill(child, SIGCONT) == 0);
+}
+
+static char state_of(pid_t child)
+{
+    char path[32], line[512] = "";
+    const char *name_end;
+    FILE *file;
+
+    (void)snprintf(path, sizeof(path), "/proc/%d/stat", child);
+    assert_that((file = fopen(path, "r")) && fgets(line, sizeof(line), file) && !fclose(file));
+    assert_that(name_end = strrchr(line, ')'));
+    return name_end[2];
+}
+
+void child_await_sleep(pid_t child)
+{
+    uint64_t deadline = clock_now() + PATIENCE;
+
+    while (state_of(child) != 'S') {
+        assert_that(clock_now() < deadline);
+        usleep(200);
+    }
 }
 
 void child_park(void)

@@ -13,26 +13,33 @@
 /* Shoal's fail() and cmocka's have nothing in common; tests use fail_msg(). */
 #undef fail
 #undef fail_msg
-#define fail_msg(...)                                                                              \
-    do {                                                                                           \
-        print_error(__VA_ARGS__);                                                                  \
-        fail_here(__FILE__, __LINE__);                                                             \
+#define fail_msg(...)                  \
+    do {                               \
+        print_error(__VA_ARGS__);      \
+        fail_here(__FILE__, __LINE__); \
     } while (0)
 _Noreturn void fail_here(const char *file, int line);
 
 /* Long enough for a loaded machine. A test that waits this long has failed. */
 #define PATIENCE SHOAL_SECONDS(30)
 
+/* For limits on address space, mlockall(), and counts of page faults or system calls. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define skip_if_sanitized() skip()
+#else
+#define skip_if_sanitized() (void)0
+#endif
+
 /* These work in children too, where a failure prints its place and makes the child exit with 1. */
 #define assert_ok(call) assert_status(call, SHOAL_OK)
 #define assert_status(call, status) expect_status(call, status, NULL, #call, __FILE__, __LINE__)
 /* The message must contain `words`. */
-#define assert_error(call, status, words)                                                          \
+#define assert_error(call, status, words) \
     expect_status(call, status, words, #call, __FILE__, __LINE__)
-#define assert_that(condition)                                                                     \
-    do {                                                                                           \
-        if (!(condition))                                                                          \
-            fail_msg("not true: %s\n", #condition);                                                \
+#define assert_that(condition)                      \
+    do {                                            \
+        if (!(condition))                           \
+            fail_msg("not true: %s\n", #condition); \
     } while (0)
 void expect_status(int got, int wanted, const char *words, const char *call, const char *file,
                    int line);
@@ -52,6 +59,10 @@ int domain_teardown(void **state);
 /* A path in the folder. The last few results stay valid. */
 const char *sandbox_path(const char *name);
 
+/* How many entries a folder has, and how many descriptors the process. */
+size_t count_entries(const char *folder);
+#define count_descriptors() count_entries("/proc/self/fd")
+
 /* Joins "test"; for children. */
 shoal_domain *join_test_domain(void);
 
@@ -60,12 +71,15 @@ void assert_invariants(shoal_domain *domain);
 
 /* Forks a child that runs `body` and exits with 0. It dies with the test. */
 pid_t child_start(void (*body)(void *argument), void *argument);
-/* Waits for it, at most PATIENCE, and fails unless it exited with 0. */
+/* Waits for it, at most PATIENCE, and fails unless it exited with 0 or with this. */
+#define CHILD_SKIPS 77
 void child_join(pid_t child);
 void child_kill(pid_t child);
 /* Returns once it has stopped. */
 void child_stop(pid_t child);
 void child_continue(pid_t child);
+/* Returns once it sleeps in the kernel. */
+void child_await_sleep(pid_t child);
 /* For a child that waits to be killed. */
 _Noreturn void child_park(void);
 
