@@ -54,7 +54,7 @@ static bool vacate(struct heap *heap, uint32_t number)
     store_relaxed(&descriptor->incarnation, load_relaxed(&descriptor->incarnation) + 1);
     in_program_order();
     store_relaxed(&descriptor->owner, 0);
-    hold_end(&descriptor->hold, hold_word(ref_version(ref), heap->self, HOLD_HELD));
+    hold_release(heap, ref);
     return true;
 }
 
@@ -76,11 +76,8 @@ static void sweep(struct heap *heap, shoal_peer gone, bool after_death_in_lock)
 {
     atomic_store(&heap->header->sweep_wanted, false);
     store_relaxed(&heap->header->first_vacant, 0);
-    for (uint32_t index = 0; index < unit_count(heap); index++) {
+    for (uint32_t index = 0; index < unit_count(heap); index++)
         store_relaxed(&heap->units[index].blocks, 0);
-        if (gone && load_relaxed(&heap->units[index].owner) == gone)
-            store_relaxed(&heap->units[index].owner, ORPHAN);
-    }
     for_each_descriptor(heap, number) {
         struct descriptor *descriptor = descriptor_at(heap, number);
         uint32_t owner = load_relaxed(&descriptor->owner);
@@ -92,6 +89,11 @@ static void sweep(struct heap *heap, shoal_peer gone, bool after_death_in_lock)
         else
             count_block(heap, block_of(descriptor), 1);
     }
+    /* After its blocks, so that an orphaned unit has only orphans in it, wherever this is cut. */
+    in_program_order();
+    for (uint32_t index = 0; gone && index < unit_count(heap); index++)
+        if (load_relaxed(&heap->units[index].owner) == gone)
+            store_relaxed(&heap->units[index].owner, ORPHAN);
     extents_recount(heap, after_death_in_lock);
 }
 
@@ -111,7 +113,7 @@ void heap_unlock(struct heap *heap)
     do {
         extents_cool(heap);
         lock_release(&heap->header->lock);
-        /* A release that found the lock taken has left its work to us. */
+        /* A release that found the lock taken has left its work to us, or else to heap_tend(). */
     } while (atomic_load(&heap->header->sweep_wanted) && !heap_lock(heap, 0));
 }
 

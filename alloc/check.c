@@ -202,12 +202,12 @@ static void check_units(const struct survey *survey)
 
         used += owner != 0;
         warm += !owner && (load_relaxed(&unit->flags) & UNIT_BACKED);
-        if (blocks != load_relaxed(&unit->blocks))
+        if (owner && owner != ORPHAN && !peer_registered(heap->domain, owner))
+            fault = "belongs to a peer that is gone";
+        else if (blocks != load_relaxed(&unit->blocks))
             fault = "has its blocks miscounted";
         else if (!owner && blocks)
             fault = "is free, but has blocks";
-        else if (owner && owner != ORPHAN && !peer_registered(heap->domain, owner))
-            fault = "belongs to a peer that is gone";
         else if (owner && load_relaxed(&unit->large) && !blocks)
             fault = "is part of no block";
         if (fault)

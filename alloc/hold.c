@@ -191,7 +191,7 @@ void hold_settle(const struct heap *heap, hold_ref ref, shoal_peer dead)
         cas64(word, offered, hold_word(ref_version(ref), 0, HOLD_QUEUED));
 }
 
-void holds_recover(struct heap *heap, shoal_peer dead)
+void holds_recover(struct heap *heap, shoal_peer dead, enum hold_state up_to)
 {
     for_each_descriptor(heap, descriptor) {
         uint32_t sharing;
@@ -200,12 +200,13 @@ void holds_recover(struct heap *heap, shoal_peer dead)
             uint64_t word = atomic_load(&hold_at(heap, number)->word);
 
             /* The word has the peer's generation too, so the slot's next owner is safe. */
-            if (word_peer(word) == dead)
+            if (word_peer(word) == dead && word_state(word) <= up_to)
                 hold_end(hold_at(heap, number), word);
         }
         sharing = atomic_load(&descriptor_at(heap, descriptor)->sharing);
-        if (sharing & SHARED)
-            finish_sharing(heap, descriptor, sharing);
+        /* This may take the last step from under a live peer, which then leaves the rest to us. */
+        if ((sharing & SHARED) && finish_sharing(heap, descriptor, sharing))
+            block_released(heap, descriptor);
     }
 }
 

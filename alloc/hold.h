@@ -209,7 +209,7 @@ void hold_discard(struct heap *heap, hold_ref ref);
 /* Recovery's first step, for each hold found in a container: it is not to die with its sender. */
 void hold_settle(const struct heap *heap, hold_ref ref, shoal_peer dead);
 
-/* Recovery's second step: ends every hold that still names the peer. */
-void holds_recover(struct heap *heap, shoal_peer dead);
+/* Ends the holds that name the peer: those HELD at any time, those OFFERED after the step above. */
+void holds_recover(struct heap *heap, shoal_peer dead, enum hold_state up_to);
 
 uint64_t holds_count_mine(const struct heap *heap);

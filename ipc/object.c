@@ -74,16 +74,36 @@ static void set_body(struct object *object, hold_ref pin)
     object->size = tensor_bytes(object->heap, pin);
 }
 
-static int pin_listed(shoal_domain *domain, const struct listing *listing, struct object *object)
+/* A handle's hold. It leaves room for one more, so that recovery can pin when memory has run out.
+ */
+static int retain_for_long(struct heap *heap, hold_ref source, hold_ref *pin)
+{
+    hold_ref spare;
+    int rc = hold_retain(heap, source, &spare);
+
+    if (!rc) {
+        rc = hold_retain(heap, spare, pin);
+        hold_release(heap, spare);
+    }
+    return rc;
+}
+
+static int pin_by(int (*retain)(struct heap *, hold_ref, hold_ref *), shoal_domain *domain,
+                  const struct listing *listing, struct object *object)
 {
     hold_ref pin;
-    int rc = hold_retain(heap_of(domain), listing->body, &pin);
+    int rc = retain(heap_of(domain), listing->body, &pin);
 
     if (rc)
         return rc == SHOAL_ERR_STALE ? SHOAL_ERR_NOT_FOUND : rc;
     start(object, domain, listing->kind, listing->id);
     set_body(object, pin);
     return 0;
+}
+
+static int pin_listed(shoal_domain *domain, const struct listing *listing, struct object *object)
+{
+    return pin_by(hold_retain, domain, listing, object);
 }
 
 int object_pin(shoal_domain *domain, const struct object_kind *kind, uint32_t index,
@@ -120,7 +140,7 @@ static int join(shoal_domain *domain, const struct object_kind *kind, const char
     if (listing.kind != kind)
         return fail(SHOAL_ERR_KIND, "'%s' in domain '%s' is a %s, not a %s", name, domain->name,
                     listing.kind->name, kind->name);
-    rc = pin_listed(domain, &listing, object);
+    rc = pin_by(retain_for_long, domain, &listing, object);
     return rc == SHOAL_ERR_NOT_FOUND ? SHOAL_EMPTY : rc;
 }
 
@@ -152,7 +172,7 @@ int object_allocate(struct object *object, uint64_t size, shoal_placement placem
     hold_ref body, pin;
     int rc = raw_alloc(object->heap, align_up(max_u64(size, 1), LINE_PAIR), placement, &body);
 
-    if (!rc && (rc = hold_retain(object->heap, body, &pin)))
+    if (!rc && (rc = retain_for_long(object->heap, body, &pin)))
         hold_release(object->heap, body);
     if (rc)
         return fail(rc, "cannot create %s '%s': %s", object->kind->name, object->name,
@@ -204,7 +224,7 @@ void object_close(struct object *object)
 int object_duplicate(const struct object *object, struct object *copy)
 {
     hold_ref pin;
-    int rc = hold_retain(object->heap, object->pin, &pin);
+    int rc = retain_for_long(object->heap, object->pin, &pin);
 
     copy->domain = NULL;
     if (rc)
@@ -351,9 +371,13 @@ int objects_recover(shoal_domain *domain, shoal_peer dead)
 {
     int rc = each_object(domain, dead, settle_object);
 
-    if (rc)
-        return rc;
-    holds_recover(heap_of(domain), dead);
+    /* There was no room for a pin. The dead may have had the spare one. */
+    if (rc) {
+        holds_recover(heap_of(domain), dead, HOLD_HELD);
+        if ((rc = each_object(domain, dead, settle_object)))
+            return rc;
+    }
+    holds_recover(heap_of(domain), dead, HOLD_OFFERED);
     rc = each_object(domain, dead, recover_object);
     return rc ? rc : heap_sweep_peer(domain, dead);
 }

@@ -34,13 +34,11 @@ static bool take(shoal_domain *domain, struct lock *lock, uint64_t word)
     return cas64(&lock->word, word, without_holder(word) + ONE_ACQUISITION + domain->self);
 }
 
-static int give_up(shoal_domain *domain, shoal_peer holder, const char *what, int status)
+static void name_the_holder(shoal_domain *domain, shoal_peer holder, const char *what)
 {
     struct culprit culprit = peer_describe(domain, holder);
 
-    if (status == SHOAL_TIMED_OUT)
-        error_timed_out("domain", domain->name, what, &culprit);
-    return status;
+    error_timed_out("domain", domain->name, what, &culprit);
 }
 
 int lock_acquire(shoal_domain *domain, struct lock *lock, const char *what, uint64_t timeout)
@@ -59,7 +57,9 @@ int lock_acquire(shoal_domain *domain, struct lock *lock, const char *what, uint
             if (take(domain, lock, word))
                 return holder ? LOCK_INHERITED : 0;
         } else if ((rc = wait_pause(&waiter, &lock->released)) < 0) {
-            return give_up(domain, holder, what, rc);
+            if (rc == SHOAL_TIMED_OUT && timeout)
+                name_the_holder(domain, holder, what);
+            return rc;
         }
     }
 }

@@ -6,7 +6,10 @@
 /* From lock_acquire(): the caller has the lock, and the holder before it died inside. */
 #define LOCK_INHERITED 1
 
-/* `what` is a literal that a timeout quotes, such as "the arena's lock". Not recursive. */
+/*
+ * `what` is a literal that a timeout quotes, such as "the arena's lock". A timeout of 0 leaves the
+ * thread's message alone. Not recursive.
+ */
 int lock_acquire(shoal_domain *domain, struct lock *lock, const char *what, uint64_t timeout);
 void lock_release(struct lock *lock);
 

@@ -87,7 +87,8 @@ int peer_join(shoal_domain *domain)
     if (rc)
         return rc;
     for (uint32_t slot = 0; slot < PEER_SLOTS; slot++) {
-        if (load_relaxed(&table->slots[slot].generation))
+        /* A slot that is taken was counted first, so the count has reached this one. */
+        if (atomic_load(&table->slots[slot].generation))
             continue;
         cas32(&table->slots_used, slot, slot + 1);
         if (cas64(&table->slots[slot].generation, 0, generation)) {

@@ -3,8 +3,8 @@
  * without a copy. A tensor lives until its last handle is released, whoever allocated it, and a
  * dead process's handles are released for it.
  *
- * Retain, release, and allocation of a size that the thread has used before are lock-free and make
- * no system call. Other allocations take a lock.
+ * Retain, release, and allocation of a size that the thread has released before never wait, and in
+ * steady state make no system call. Other allocations take a lock.
  */
 #ifndef SHOAL_TENSOR_H
 #define SHOAL_TENSOR_H

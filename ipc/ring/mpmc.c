@@ -80,6 +80,20 @@ static bool claim_buffer(const shoal_ring *ring, uint64_t position, uint64_t *nu
     return false;
 }
 
+/* A caller that only polls would otherwise never get back the buffers of the dead. */
+static COLD bool free_a_dead_writers_buffer(const shoal_ring *ring)
+{
+    for (uint64_t number = 0; number < ring->view.buffer_count; number++) {
+        uint64_t word = atomic_load(buffer_at(&ring->view, number));
+
+        if ((word & 3) == BUFFER_WRITING &&
+            !peer_probe(ring->object.domain, (shoal_peer)(word >> 2)) &&
+            atomic_load(buffer_at(&ring->view, number)) != word)
+            return true;
+    }
+    return false;
+}
+
 /* False if the ring is full. `heap` is given if the payloads are refs. */
 HOT_INLINE bool push_word(shoal_ring *ring, uint64_t payload, const struct heap *heap,
                           uint64_t *position)
@@ -112,8 +126,11 @@ static bool push_wide(shoal_ring *ring, const void *record)
     uint64_t number, position;
     bool pushed;
 
-    if (sighting_state(&tail) == CELL_FULL || !claim_buffer(ring, tail.position, &number))
+    if (sighting_state(&tail) == CELL_FULL)
         return false;
+    while (!claim_buffer(ring, tail.position, &number))
+        if (!free_a_dead_writers_buffer(ring))
+            return false;
     write_record(buffer_at(view, number) + 1, record, ring->record_size);
     pushed = push_word(ring, number, NULL, &position);
     store_release(buffer_at(view, number),

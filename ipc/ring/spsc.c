@@ -202,7 +202,7 @@ void spsc_check(const struct ring_view *view, const struct object *object, struc
                          atomic_load(&view->header->consumer)};
 
     if (tail - head > view->mask + 1)
-        check_fail(checker, 0, "ring '%s' has its head at %" PRIu64 " and its tail at %" PRIu64,
+        check_fail(checker, head, "ring '%s' has its head at %" PRIu64 " and its tail at %" PRIu64,
                    object->name, head, tail);
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
         if (ends[i] && !peer_registered(object->domain, ends[i]))

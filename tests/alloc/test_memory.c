@@ -341,6 +341,38 @@ static void a_full_tmpfs_fails_the_call_and_nothing_else(void **state)
     child_join(child_start(run_out_of_tmpfs, NULL));
 }
 
+static void use_up_the_handles(void *turn)
+{
+    shoal_domain *domain = join_test_domain();
+    shoal_tensor tensor, another;
+    shoal_ring *ring;
+
+    assert_ok(shoal_ring_open(domain, "ring", NULL, &ring));
+    assert_ok(shoal_ring_send(ring, patterned_tensor(domain, 64, 1), 0));
+    do {
+        tensor = patterned_tensor(domain, 64, 2);
+        while (!shoal_tensor_retain(tensor, &another))
+            continue;
+    } while (!strstr(shoal_last_error(), "retained handles"));
+    turn_pass(turn, 1);
+    child_park();
+}
+
+static void recovery_needs_no_room_of_its_own(void **state)
+{
+    shoal_domain *domain = open_test(8 * MiB, 0);
+    turn_t *turn = shared_memory(sizeof(*turn));
+    pid_t child = child_start(use_up_the_handles, turn);
+
+    (void)state;
+    turn_await(turn, 1);
+    child_kill(child);
+    assert_ok(shoal_domain_recover(domain));
+    assert_int_equal(stats_of(domain).tensors, 1);
+    assert_invariants(domain);
+    shoal_domain_close(domain);
+}
+
 static void more_than_the_host_has_is_refused_before_it_is_touched(void **state)
 {
     uint64_t too_much = 2 * host_memory_limit();
@@ -367,6 +399,7 @@ int main(void)
         domain_test(churn_beside_long_lived_tensors_stays_bounded),
         sandbox_test(a_plain_name_is_not_bound_by_dev_shm),
         sandbox_test(a_full_tmpfs_fails_the_call_and_nothing_else),
+        sandbox_test(recovery_needs_no_room_of_its_own),
         sandbox_test(more_than_the_host_has_is_refused_before_it_is_touched),
     };
 
