@@ -242,8 +242,11 @@ static void lap(struct trial *trial, bool alone)
 {
     int popped = move_all(trial, QUEUE_POP), pushed;
 
-    if (popped >= 0 && kind->churn)
-        kind->churn(parties[SURVIVOR].handle);
+    if (kind->sublet) {
+        kind->evict(parties[SURVIVOR].handle);
+        kind->sublet(trial, parties[SURVIVOR].handle, alone);
+        kind->evict(parties[SURVIVOR].handle);
+    }
     pushed = move_all(trial, QUEUE_PUSH);
     assert_that(popped >= 0 || (!alone && end_may_be_taken(trial, QUEUE_POP)));
     assert_that(pushed >= 0 || (!alone && end_may_be_taken(trial, QUEUE_PUSH)));
@@ -263,6 +266,8 @@ static void meanwhile(struct trial *trial)
     if (scene->work == LAP_AND_DRAIN)
         move_all(trial, QUEUE_POP);
     release_spares();
+    if (scene->work == LAP_AND_DRAIN && kind->sublet)
+        kind->sublet(trial, parties[SURVIVOR].handle, false);
     squatters_move_in(trial);
 }
 

@@ -22,9 +22,14 @@ typedef int queue_call(void *handle, struct cargo *cargo);
 struct queue_kind {
     void *(*open)(struct trial *trial); /* creates or joins */
     void (*close)(void *handle);
-    queue_call *push, *pop;      /* of one item */
-    void (*churn)(void *handle); /* more work for the survivor when it is empty, or NULL */
-    size_t record_size;          /* 0 for tensors */
+    queue_call *push, *pop; /* of one item */
+    /*
+     * Where an empty queue's memory can serve others: has them take all of it, which they must get
+     * if nobody else is at work, and has them leave again. May be NULL.
+     */
+    void (*sublet)(struct trial *trial, void *handle, bool alone);
+    void (*evict)(void *handle);
+    size_t record_size; /* 0 for tensors */
     bool one_at_each_end;
 };
 
