@@ -1,0 +1,147 @@
+/* Saving and restoring a variable and a work queue, which must always agree with each other. */
+#include <jansson.h>
+#include <unistd.h>
+
+#include "tests/crash/props.h"
+#include "tests/ipc/checkpoint/fixture.h"
+
+#define ITEMS 10
+
+struct scene {
+    uint64_t step; /* that the victim saves; step 1 is there already */
+    bool no_io_uring;
+    bool missing; /* the objects are deleted before the restore */
+};
+
+static int status;
+
+static shoal_workqueue *open_queue(shoal_domain *domain)
+{
+    shoal_workqueue *queue = NULL;
+
+    assert_ok(
+        shoal_workqueue_open(domain, "work", SHOAL_OPTIONS(workqueue, .count = ITEMS), &queue));
+    return queue;
+}
+
+/* Does the next item, and leaves in the variable how many are done. */
+static uint64_t work(shoal_domain *domain)
+{
+    shoal_workqueue *queue = open_queue(domain);
+    shoal_lease lease;
+
+    assert_ok(shoal_workqueue_take(queue, 0, &lease));
+    fill(domain, "done", SMALL, lease.item + 1);
+    assert_ok(shoal_workqueue_ack(queue, &lease));
+    shoal_workqueue_close(queue);
+    return lease.item + 1;
+}
+
+/* Restores the newest checkpoint, and returns how many items it had done. */
+static uint64_t resume(shoal_domain *domain)
+{
+    uint64_t done;
+
+    assert_ok(restore_step(domain, SHOAL_NEWEST));
+    done = holds(domain, "done", 1) ? 1 : 2;
+    assert_that(holds(domain, "done", done) && work(domain) == done + 1);
+    return done;
+}
+
+static void delete_objects(shoal_domain *domain)
+{
+    assert_ok(shoal_domain_delete(domain, "done"));
+    assert_ok(shoal_domain_delete(domain, "work"));
+}
+
+static int save_alone(struct trial *trial, uint64_t step)
+{
+    const struct scene *scene = trial->variant;
+
+    return shoal_checkpoint_save(
+        trial->domain, FOLDER, step,
+        SHOAL_OPTIONS(save, .keep = 1, .no_io_uring = scene->no_io_uring, .timeout = CRASH_TIMEOUT),
+        NULL);
+}
+
+static void set_up(struct trial *trial)
+{
+    const struct scene *scene = trial->variant;
+
+    work(trial->domain);
+    assert_ok(save_alone(trial, 1));
+    work(trial->domain);
+    if (scene->missing)
+        delete_objects(trial->domain);
+}
+
+static void save(struct trial *trial)
+{
+    status = save_alone(trial, ((const struct scene *)trial->variant)->step);
+}
+
+static void restore(struct trial *trial)
+{
+    status = restore_step(trial->domain, SHOAL_NEWEST);
+}
+
+static void finish(struct trial *trial)
+{
+    (void)trial;
+    assert_ok(status);
+}
+
+static void read_newest(struct trial *trial)
+{
+    shoal_checkpoint *checkpoint = NULL;
+
+    (void)trial;
+    assert_ok(shoal_checkpoint_open(FOLDER, SHOAL_NEWEST, &checkpoint));
+    assert_ok(shoal_checkpoint_verify(checkpoint));
+    shoal_checkpoint_close(checkpoint);
+}
+
+/* 1 if the victim's checkpoint was committed. The next save leaves nothing but its own. */
+static int verdict(struct trial *trial)
+{
+    uint64_t done = resume(trial->domain);
+
+    assert_ok(save_alone(trial, 3));
+    assert_that(count_files() == 1);
+    assert_ok(unlink(file_of(3)));
+    delete_objects(trial->domain);
+    return (int)done - 1;
+}
+
+static void add_save(const char *name, const struct scene *scene)
+{
+    crash_add(&(struct crash_case){.set_up = set_up,
+                                   .victim = {.operate = save, .finish = finish},
+                                   .meanwhile = read_newest,
+                                   .verdict = verdict,
+                                   .variant = scene},
+              "checkpoint/%s", name);
+}
+
+static void add_restore(const char *name, const struct scene *scene)
+{
+    crash_add(&(struct crash_case){.set_up = set_up,
+                                   .victim = {.operate = restore, .finish = finish},
+                                   .verdict = verdict,
+                                   .no_outcome = true,
+                                   .variant = scene},
+              "checkpoint/%s", name);
+}
+
+CRASH_CASES
+{
+    static const struct scene next = {.step = 2}, again = {.step = 1, .no_io_uring = true};
+    static const struct scene present = {0}, missing = {.missing = true};
+
+    /* Jansson would seed its hash tables anew in each trial, and the paths would differ. */
+    json_object_seed(1);
+    add_save("save", &next);
+    add_save("save-again-with-pwrite", &again);
+    add_restore("restore", &present);
+    add_restore("restore-missing", &missing);
+}
