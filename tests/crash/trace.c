@@ -86,7 +86,12 @@ static enum effect step_guarded(const struct guards *guards)
     if (tracee_step(tracee)) {
         effect = EFFECT_CHANGES;
         tracee_protect(tracee, mapping.start, mapping.end, PROT_READ | PROT_WRITE);
-        assert_that(tracee_step(tracee) == 0);
+        if (tracee_step(tracee)) {
+            /* A copy from one mapping to another. */
+            lower_guards(guards);
+            assert_that(tracee_step(tracee) == 0);
+            protect_all(guards, PROT_NONE);
+        }
     }
     tracee_protect(tracee, mapping.start, mapping.end, PROT_NONE);
     return effect;
