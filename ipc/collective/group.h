@@ -6,12 +6,12 @@
  * Rounds. Every collective is a series of rounds, numbered from 1 over the life of the group. In a
  * round each rank does some work, posts the round's number in its seat, and waits until all have.
  * What a rank writes before posting round n, it writes in its message and its stage of n's parity.
- * The others read that after waiting for n and before posting n + 1, and the owner cannot write
- * there again until it has waited for n + 1. The first round of a call carries its signature, so
- * all ranks see a disagreement in the same round, and stay in step.
+ * The others read that after waiting for n and before posting n + 1, and nobody writes there
+ * again before waiting for n + 1. The first round of a call carries its signature, so all ranks see
+ * a disagreement in the same round, and stay in step.
  *
- * Invariants. A seat is taken once and never given back. Only its occupant writes its messages, its
- * stages and its own buffers. No rank is more than one round ahead of another.
+ * Invariants. A seat is taken once and never given back. Only its occupant writes its messages and
+ * its buffers. No rank is more than one round ahead of another.
  *
  * Commit points. Joining is one compare-and-swap on a seat, posting is one store, and ending the
  * group is one compare-and-swap on `loss`.
@@ -171,8 +171,11 @@ HOT_INLINE struct message *message_of(const shoal_group *group, uint32_t rank, u
     return &group->header->seats[rank].messages[round % 2];
 }
 
+/* Two ranks trade stages, so that each writes the lines that it has just read into its cache. */
 HOT_INLINE struct stage *stage_of(const shoal_group *group, uint32_t rank, uint32_t round)
 {
+    if (group->size == 2)
+        rank ^= round / 2 % 2;
     return &group->stages[2 * rank + round % 2];
 }
 

@@ -97,6 +97,9 @@ VECTOR_INLINE vector vector_divide(shoal_dtype dtype, vector total, uint32_t div
     return (vector)((vector_f32)total / (float)divisor);
 }
 
+/* Sources lie in other cores' caches, whence the processor does not fetch far enough ahead. */
+#define READ_AHEAD (2 * KiB)
+
 /* `fold` is a copy, which the stores cannot be suspected of changing. */
 VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype to,
                                shoal_reduction reduction)
@@ -107,11 +110,15 @@ VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype t
 
     for (size_t i = 0; i < end; i += lanes) {
         size_t offset = i * reducible_size(from);
+        /* What lies past the end, another rank may be writing. */
+        size_t ahead = min_u64(offset + READ_AHEAD, (end - 1) * reducible_size(from));
         vector total = vector_load(first + offset, from);
 
+        __builtin_prefetch(first + ahead);
         for (uint32_t s = 1; s < fold.source_count; s++) {
             vector next = vector_load(fold.sources[s] + offset, from);
 
+            __builtin_prefetch(fold.sources[s] + ahead);
             total = vector_combine(from, reduction, total, next);
         }
         if (reduction == SHOAL_MEAN)
@@ -149,6 +156,11 @@ VECTOR_INLINE size_t fold_halves(const struct fold *fold, shoal_dtype half)
 
 VECTOR_INLINE size_t fold_vectors(const struct fold *fold)
 {
+    size_t start = min_u64(fold->count * reducible_size(fold->from), READ_AHEAD);
+
+    for (uint32_t s = 0; s < fold->source_count; s++)
+        for (size_t offset = 0; offset < start; offset += CACHE_LINE)
+            __builtin_prefetch(fold->sources[s] + offset);
     switch (fold->from == SHOAL_FLOAT32 ? fold->to : fold->from) {
     case SHOAL_UINT8:
         return fold_typed(fold, SHOAL_UINT8, SHOAL_UINT8);

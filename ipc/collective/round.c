@@ -190,6 +190,7 @@ int call_continue(shoal_group *group, uint64_t timeout)
     for (;;) {
         if ((rc = await_round(group, &waiter)) < 0)
             break;
+        prefetch_for_write(message_of(group, group->rank, group->round + 1));
         if (unlikely(!group->topology.node_count))
             group_learn_topology(group);
         if (call->rounds_done++ == 0 && (rc = check_agreement(group)) < 0)

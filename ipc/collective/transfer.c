@@ -29,6 +29,9 @@
  */
 #define DIRECT_STRIDE (4 * STAGE_BYTES)
 
+/* An output up to this size is likely to be in a cache still when the caller reads it. */
+#define CACHED_BYTES (16 * MiB)
+
 /* One share of one piece. */
 struct share {
     uint32_t index;
@@ -214,10 +217,15 @@ HOT_INLINE void deliver_whole(shoal_group *group, uint64_t piece)
             copy(output + rank * call->block, input_of(group, rank, share), share.bytes);
 }
 
-/* Whether the others fetch a rank's results from its output, rather than from its stage. */
+/*
+ * Whether the others fetch a rank's results from its output, rather than from a copy in its stage.
+ * Fetching takes the lines out of the owner's cache, which costs more than the copy unless they
+ * would not have stayed there anyway.
+ */
 static bool results_in_output(const struct call *call)
 {
-    return call->path == PATH_DIRECT && call->signature.operation == OP_ALLREDUCE;
+    return call->path == PATH_DIRECT && call->signature.operation == OP_ALLREDUCE &&
+           call->block > CACHED_BYTES;
 }
 
 static void deliver_slice(shoal_group *group, uint64_t piece)
@@ -305,7 +313,10 @@ static void plan(shoal_group *group)
             call->path = PATH_STAGED;
     }
     call->by_node = reduces_by_node(group);
-    call->sliced = call->signature.reduction && call->input_blocks == 1 && group->size > 1;
+    /* Two ranks read as much unsliced, but only copies are safe from being overwritten meanwhile.
+     */
+    call->sliced = call->signature.reduction && call->input_blocks == 1 &&
+                   group->size > (call->path == PATH_STAGED ? 2 : 1);
 
     call->stride = STAGE_BYTES / share_count(group) / (call->by_node ? widened(call, 1) : 1);
     call->stride -= call->stride % CACHE_LINE;

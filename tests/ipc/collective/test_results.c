@@ -172,6 +172,31 @@ static void tensors_are_read_in_several_pieces(void **state)
     run_ranks(2, NULL, run_long_jobs, NULL);
 }
 
+static void sum_a_large_tensor(struct rank *self)
+{
+    const int32_t count = 5000011;
+    int32_t *input = arena_memory(self->domain, 2 * sizeof(*input) * count);
+
+    for (int in_place = 0; in_place < 2; in_place++) {
+        int32_t *output = in_place ? input : input + count;
+
+        for (int32_t i = 0; i < count; i++)
+            input[i] = i << self->rank;
+        assert_ok(shoal_group_allreduce(self->group, input, count, SHOAL_INT32, SHOAL_SUM, PATIENCE,
+                                        output));
+        for (int32_t i = 0; i < count; i++)
+            assert_that(output[i] == i * ((1 << self->size) - 1));
+    }
+}
+
+/* Its results are fetched from the outputs, with no copy in a stage. */
+static void a_tensor_larger_than_the_caches_is_summed(void **state)
+{
+    (void)state;
+    run_ranks(2, NULL, sum_a_large_tensor, NULL);
+    run_ranks(3, (const uint32_t[]){1, 2, 1}, sum_a_large_tensor, NULL);
+}
+
 static void count_between_barriers(struct rank *self)
 {
     _Atomic int *arrivals = self->context;
@@ -208,6 +233,7 @@ int main(void)
         domain_test(the_order_of_a_sum_follows_the_nodes),
         domain_test(any_dtype_can_be_moved),
         domain_test(tensors_are_read_in_several_pieces),
+        domain_test(a_tensor_larger_than_the_caches_is_summed),
         domain_test(nobody_passes_a_barrier_early),
     };
 
