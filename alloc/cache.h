@@ -23,6 +23,7 @@ struct cache {
 struct cache_slot {
     uint64_t serial;
     struct cache *cache;
+    uint32_t likely_next; /* the descriptor that the thread will try first if it allocates again */
 };
 
 extern _Thread_local struct cache_slot thread_caches[SHOAL_MAX_DOMAINS];
@@ -59,7 +60,24 @@ HOT_INLINE int cache_alloc(struct heap *heap, uint64_t bytes, int place, hold_re
     if (unlikely(!(*ref = warm_claim(heap, next, bytes))))
         return cache_alloc_slowly(heap, bytes, place, ref);
     *circle = next;
+    slot->likely_next = next->next->descriptor;
     return 0;
+}
+
+/*
+ * Whoever receives a tensor often answers with one, in a block that the other side has just
+ * released. Fetching that beside the incoming one takes two trips between cores off the answer's
+ * path.
+ */
+HOT_INLINE void cache_prefetch(const struct heap *heap)
+{
+    struct cache_slot *slot = &thread_caches[heap->domain->index];
+
+    if (slot->likely_next && slot->serial == load_relaxed(&heap->domain->serial)) {
+        prefetch_for_write(descriptor_at(heap, slot->likely_next));
+        prefetch_for_write(hold_data(heap, make_ref(slot->likely_next, 0)));
+        slot->likely_next = 0;
+    }
 }
 
 void caches_destroy(struct heap *heap);

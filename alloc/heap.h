@@ -35,13 +35,17 @@ struct descriptor {
     _Atomic uint32_t extras;      /* the newest of its extra holds; 0: none */
     _Atomic uint32_t owner;       /* whose memory the block is; 0: vacant */
     _Atomic uint32_t incarnation; /* counts the blocks that it has had */
-    /* These change only under the first hold, while there is no other. */
+    /*
+     * These change only under the first hold, while there is no other. Those in the second line
+     * seldom do, so a receiver has them cached, and can fetch the data while it waits for the
+     * first.
+     */
+    _Atomic int64_t shape[SHOAL_MAX_DIMS];
     _Atomic uint64_t offset; /* of the block, from the start of the data; or the next vacant one */
     _Atomic uint32_t extent; /* a small block's bytes, or EXTENT_LARGE and a count of units */
     _Atomic uint8_t place;
     _Atomic uint8_t dtype; /* 0: not a user's tensor */
     _Atomic uint8_t ndim;
-    _Atomic int64_t shape[SHOAL_MAX_DIMS];
 };
 
 #define EXTENT_LARGE (UINT32_C(1) << 31)
@@ -52,7 +56,7 @@ struct extra_hold {
     _Atomic uint32_t rover; /* in a descriptor's newest: where the last retain found room */
 };
 
-_Static_assert(sizeof(struct descriptor) == 2 * CACHE_LINE, "all but the shape is in one line");
+_Static_assert(sizeof(struct descriptor) == 2 * CACHE_LINE, "a descriptor is two lines");
 _Static_assert(sizeof(struct extra_hold) == CACHE_LINE, "holds are numbered by cache line");
 
 enum unit_flags {

@@ -179,10 +179,8 @@ HOT_INLINE hold_ref hold_take(const struct heap *heap, hold_ref ref)
 {
     struct hold *hold = hold_at(heap, ref_number(ref));
     uint32_t version = ref_version(ref) + 1;
-    uint64_t word;
+    uint64_t word = load_relaxed(&hold->word);
 
-    prefetch_for_write(hold);
-    word = load_relaxed(&hold->word);
     /* The sender's writes are ordered by the container, whose cell the caller has acquired. */
     while (word_is_takeable(word, ref))
         if (atomic_compare_exchange_strong(&hold->word, &word,

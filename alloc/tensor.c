@@ -73,9 +73,11 @@ int tensor_measure(shoal_dtype dtype, int ndim, const int64_t *shape, uint64_t *
 HOT_INLINE void set_type(struct descriptor *descriptor, uint8_t dtype, int ndim,
                          const int64_t *shape)
 {
-    store_relaxed(&descriptor->dtype, dtype);
-    store_relaxed(&descriptor->ndim, (uint8_t)ndim);
     /* A block is mostly reused for the same shape, and then the line stays in everyone's cache. */
+    if (load_relaxed(&descriptor->dtype) != dtype)
+        store_relaxed(&descriptor->dtype, dtype);
+    if (load_relaxed(&descriptor->ndim) != ndim)
+        store_relaxed(&descriptor->ndim, (uint8_t)ndim);
     for (int i = 0; i < ndim; i++)
         if (load_relaxed(&descriptor->shape[i]) != shape[i])
             store_relaxed(&descriptor->shape[i], shape[i]);

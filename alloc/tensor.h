@@ -1,6 +1,7 @@
 /* Tensors as the layers above see them: by hold_ref, and with raw blocks for their own use. */
 #pragma once
 
+#include "alloc/cache.h"
 #include "alloc/hold.h"
 
 HOT_INLINE shoal_tensor tensor_handle(const struct heap *heap, hold_ref ref)
@@ -29,6 +30,15 @@ HOT_INLINE int tensor_offer(const struct heap *heap, shoal_tensor tensor, hold_r
                  !hold_offer(heap, *ref)))
         return error_negative(tensor_refuse(heap->domain, tensor));
     return 0;
+}
+
+/* hold_take() for a receiver, which will want the data next. */
+HOT_INLINE hold_ref tensor_take(const struct heap *heap, hold_ref ref)
+{
+    prefetch_for_write(hold_at(heap, ref_number(ref)));
+    cache_prefetch(heap);
+    __builtin_prefetch(hold_data(heap, ref));
+    return hold_take(heap, ref);
 }
 
 /* Checks a dtype and a shape, and works out the size. */

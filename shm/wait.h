@@ -62,7 +62,8 @@ HOT_INLINE int wait_pause(struct waiter *waiter, struct event *event)
     return wait_slowly(waiter, event);
 }
 
-COLD void event_wake(struct event *event);
+/* Not marked cold: gcc would then compile the whole path that leads here for size. */
+void event_wake(struct event *event);
 
 /* One load when nobody sleeps, and no fence: shm/wait.c says why that is enough. */
 HOT_INLINE void event_signal(struct event *event)

@@ -157,7 +157,7 @@ HOT_INLINE hold_ref cell_take(const struct cells *cells, const struct heap *heap
     /* A later lap's payload would be taken out of turn. */
     if (unlikely(!sighting_holds(seen)))
         return 0;
-    taken = hold_take(heap, seen->payload);
+    taken = tensor_take(heap, seen->payload);
     cell_clear(cells, seen);
     return taken;
 }

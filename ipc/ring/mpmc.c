@@ -210,21 +210,24 @@ static NOINLINE int await_item(shoal_ring *ring, struct waiter *waiter)
                        (struct wait_reason){SHOAL_EMPTY, "an item", 0});
 }
 
-static NOINLINE int push_waiting(shoal_ring *ring, const void *record, uint64_t timeout)
+static NOINLINE int push_waiting(shoal_ring *ring, const void *record, uint64_t count,
+                                 uint64_t timeout)
 {
     struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
     int rc;
 
+    ring_pace(ring, &ring->producer, count, timeout);
     while (!(rc = await_room(ring, &waiter)) && !push_record(ring, record))
         continue;
     return rc;
 }
 
-static NOINLINE int pop_waiting(shoal_ring *ring, void *record, uint64_t timeout)
+static NOINLINE int pop_waiting(shoal_ring *ring, void *record, uint64_t count, uint64_t timeout)
 {
     struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
     int rc;
 
+    ring_pace(ring, &ring->consumer, count, timeout);
     while (!(rc = await_item(ring, &waiter)) && !pop_record(ring, record))
         continue;
     return rc;
@@ -235,7 +238,7 @@ int64_t mpmc_push(shoal_ring *ring, const void *records, uint64_t count, uint64_
     uint64_t pushed = 1;
     int rc;
 
-    if (unlikely(!push_record(ring, records)) && (rc = push_waiting(ring, records, timeout)))
+    if (unlikely(!push_record(ring, records)) && (rc = push_waiting(ring, records, count, timeout)))
         return rc;
     while (pushed < count &&
            push_record(ring, (const uint8_t *)records + pushed * ring->record_size))
@@ -249,7 +252,7 @@ int64_t mpmc_pop(shoal_ring *ring, void *records, uint64_t count, uint64_t timeo
     uint64_t popped = 1;
     int rc;
 
-    if (unlikely(!pop_record(ring, records)) && (rc = pop_waiting(ring, records, timeout)))
+    if (unlikely(!pop_record(ring, records)) && (rc = pop_waiting(ring, records, count, timeout)))
         return rc;
     while (popped < count && pop_record(ring, (uint8_t *)records + popped * ring->record_size))
         popped++;

@@ -9,6 +9,7 @@
 
 #define DEFAULT_CAPACITY 1024
 #define DEFAULT_WRITERS 64
+#define LOOKAHEAD_BYTES 2048
 #define MAX_WRITERS 65536
 
 static bool has_buffers(struct ring_geometry geometry)
@@ -111,6 +112,7 @@ static int attach(shoal_ring *ring, shoal_domain *domain, const char *name,
     if (!view_of(&ring->object, &ring->view))
         return fail(SHOAL_ERR_CORRUPT, "ring '%s' has been overwritten", name);
     ring->record_size = ring->view.geometry.record_size;
+    ring->lookahead = LOOKAHEAD_BYTES / max_u64(ring->view.stride, 1);
     ring->wait = options->wait;
     return 0;
 }

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "ipc/ring/cells.h"
+#include "ipc/ring/pace.h"
 
 extern const struct object_kind ring_kind;
 
@@ -48,17 +49,18 @@ struct ring_view {
 /* What a handle knows of one end of the ring. */
 struct ring_end {
     alignas(LINE_PAIR) _Atomic uint64_t position;
+    struct pace pace;
     /* The rest is for SPSC. */
     uint64_t limit; /* how far it may go without a look at the other end */
-    uint64_t last_batch;
+    uint64_t begun; /* one past the position of a slot that is being used in place */
     bool claimed;
-    bool begun;
 };
 
 struct shoal_ring {
     struct object object;
     struct ring_view view;
     size_t record_size;
+    uint64_t lookahead; /* in slots */
     shoal_wait_mode wait;
     struct ring_end producer;
     struct ring_end consumer;
@@ -67,6 +69,14 @@ struct shoal_ring {
 static inline bool ring_is_spsc(const struct ring_view *view)
 {
     return view->geometry.kind == SHOAL_RING_SPSC;
+}
+
+/* Before an end that has caught up waits. A caller that only tries sets its own pace. */
+static inline void ring_pace(const shoal_ring *ring, struct ring_end *end, uint64_t count,
+                             uint64_t timeout)
+{
+    if (timeout)
+        pace_pause(&end->pace, load_relaxed(&end->position), count, ring->view.mask + 1);
 }
 
 /* The common sizes become a few moves, where memcpy() would cost more than the rest of a push. */

@@ -36,26 +36,30 @@ HOT_INLINE uint64_t look(struct ring_end *end, _Atomic uint64_t *other, uint64_t
     return spsc_ready(end);
 }
 
-int spsc_await_room(shoal_ring *ring, uint64_t timeout)
+int spsc_await_room(shoal_ring *ring, uint64_t count, uint64_t timeout)
 {
     struct ring_header *header = ring->view.header;
     struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
     struct ring_end *end = &ring->producer;
     int rc = end->claimed ? 0 : claim(ring, end, &header->producer, &header->tail, "producer");
 
+    if (!spsc_ready(end))
+        ring_pace(ring, end, count, timeout);
     while (!rc && !look(end, &header->head, ring->view.mask + 1))
         rc = object_wait(&ring->object, &waiter, &header->writable,
                          (struct wait_reason){SHOAL_FULL, "room", load_relaxed(&header->consumer)});
     return rc;
 }
 
-int spsc_await_item(shoal_ring *ring, uint64_t timeout)
+int spsc_await_item(shoal_ring *ring, uint64_t count, uint64_t timeout)
 {
     struct ring_header *header = ring->view.header;
     struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
     struct ring_end *end = &ring->consumer;
     int rc = end->claimed ? 0 : claim(ring, end, &header->consumer, &header->head, "consumer");
 
+    if (!spsc_ready(end))
+        ring_pace(ring, end, count, timeout);
     while (!rc) {
         /* So that the slot's line comes over beside the tail's, and not after it. */
         __builtin_prefetch(spsc_slot(ring, end, 0));
@@ -71,14 +75,14 @@ int spsc_await_item(shoal_ring *ring, uint64_t timeout)
 /* How many of `count` the producer can push, waiting for the first. */
 static int64_t room_for(shoal_ring *ring, uint64_t count, uint64_t timeout)
 {
-    int rc = spsc_ready(&ring->producer) < count ? spsc_await_room(ring, timeout) : 0;
+    int rc = spsc_ready(&ring->producer) < count ? spsc_await_room(ring, count, timeout) : 0;
 
     return rc ? rc : (int64_t)min_u64(count, spsc_ready(&ring->producer));
 }
 
 static int64_t items_for(shoal_ring *ring, uint64_t count, uint64_t timeout)
 {
-    int rc = spsc_ready(&ring->consumer) < count ? spsc_await_item(ring, timeout) : 0;
+    int rc = spsc_ready(&ring->consumer) < count ? spsc_await_item(ring, count, timeout) : 0;
 
     return rc ? rc : (int64_t)min_u64(count, spsc_ready(&ring->consumer));
 }
@@ -157,7 +161,7 @@ int64_t spsc_recv(shoal_ring *ring, shoal_tensor *tensors, uint64_t count, uint6
         if ((ready = items_for(ring, count, timeout)) < 0)
             return ready;
         while (ready--) {
-            hold_ref taken = hold_take(
+            hold_ref taken = tensor_take(
                 heap, load_relaxed(ref_slot(&ring->view, load_relaxed(&ring->consumer.position))));
 
             if (likely(taken))

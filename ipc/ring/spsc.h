@@ -16,9 +16,9 @@
 
 #include "ipc/ring/ring.h"
 
-/* These claim the end if need be, and return once position < limit. */
-int spsc_await_room(shoal_ring *ring, uint64_t timeout);
-int spsc_await_item(shoal_ring *ring, uint64_t timeout);
+/* These claim the end if need be, and return once position < limit. The caller wants `count`. */
+int spsc_await_room(shoal_ring *ring, uint64_t count, uint64_t timeout);
+int spsc_await_item(shoal_ring *ring, uint64_t count, uint64_t timeout);
 
 /* How many slots an end may use without looking. */
 HOT_INLINE uint64_t spsc_ready(const struct ring_end *end)
@@ -32,6 +32,12 @@ HOT_INLINE uint8_t *spsc_slot(const shoal_ring *ring, const struct ring_end *end
            ((load_relaxed(&end->position) + ahead) & ring->view.mask) * ring->view.stride;
 }
 
+/* A slot to fetch ahead of time. Never one that the other end may still be using. */
+HOT_INLINE const uint8_t *spsc_upcoming(const shoal_ring *ring, const struct ring_end *end)
+{
+    return spsc_slot(ring, end, min_u64(ring->lookahead, spsc_ready(end) - 1));
+}
+
 HOT_INLINE void spsc_move(struct ring_end *end, _Atomic uint64_t *shared, struct event *event,
                           uint64_t count)
 {
@@ -39,7 +45,6 @@ HOT_INLINE void spsc_move(struct ring_end *end, _Atomic uint64_t *shared, struct
 
     store_release(shared, position); /* pairs with the other end's look in spsc.c */
     store_relaxed(&end->position, position);
-    end->begun = false;
     event_signal(event);
 }
 

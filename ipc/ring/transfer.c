@@ -56,6 +56,7 @@ int shoal_ring_push(shoal_ring *ring, const void *record, size_t size, uint64_t 
         return refuse(ring, false, size);
     if (unlikely(!ring_is_spsc(&ring->view) || !spsc_ready(&ring->producer)))
         return push_slowly(ring, record, timeout);
+    prefetch_for_write(spsc_upcoming(ring, &ring->producer));
     copy_record(spsc_slot(ring, &ring->producer, 0), record, size);
     spsc_commit_push(ring, 1);
     return 0;
@@ -67,6 +68,7 @@ int shoal_ring_pop(shoal_ring *ring, size_t size, uint64_t timeout, void *record
         return refuse(ring, false, size);
     if (unlikely(!ring_is_spsc(&ring->view) || !spsc_ready(&ring->consumer)))
         return pop_slowly(ring, record, timeout);
+    __builtin_prefetch(spsc_upcoming(ring, &ring->consumer));
     copy_record(record, spsc_slot(ring, &ring->consumer, 0), size);
     spsc_commit_pop(ring, 1);
     return 0;
@@ -107,6 +109,11 @@ static int enter_in_place(const shoal_ring *ring)
     return rc;
 }
 
+static uint64_t next_position(const struct ring_end *end)
+{
+    return load_relaxed(&end->position) + 1;
+}
+
 static COLD int refuse_end(const shoal_ring *ring, const char *verb)
 {
     return fail(SHOAL_ERR_INVALID,
@@ -118,9 +125,9 @@ int shoal_ring_begin_push(shoal_ring *ring, uint64_t timeout, void **slot)
 {
     int rc = slot ? enter_in_place(ring) : fail_null("the output");
 
-    if (rc || (!spsc_ready(&ring->producer) && (rc = spsc_await_room(ring, timeout))))
+    if (rc || (!spsc_ready(&ring->producer) && (rc = spsc_await_room(ring, 1, timeout))))
         return rc;
-    ring->producer.begun = true;
+    ring->producer.begun = next_position(&ring->producer);
     *slot = spsc_slot(ring, &ring->producer, 0);
     return 0;
 }
@@ -129,7 +136,7 @@ int shoal_ring_end_push(shoal_ring *ring)
 {
     int rc = object_enter(ring);
 
-    if (rc || !ring->producer.begun)
+    if (rc || ring->producer.begun != next_position(&ring->producer))
         return rc ? rc : refuse_end(ring, "push");
     spsc_commit_push(ring, 1);
     return 0;
@@ -139,9 +146,9 @@ int shoal_ring_begin_pop(shoal_ring *ring, uint64_t timeout, const void **slot)
 {
     int rc = slot ? enter_in_place(ring) : fail_null("the output");
 
-    if (rc || (!spsc_ready(&ring->consumer) && (rc = spsc_await_item(ring, timeout))))
+    if (rc || (!spsc_ready(&ring->consumer) && (rc = spsc_await_item(ring, 1, timeout))))
         return rc;
-    ring->consumer.begun = true;
+    ring->consumer.begun = next_position(&ring->consumer);
     *slot = spsc_slot(ring, &ring->consumer, 0);
     return 0;
 }
@@ -150,7 +157,7 @@ int shoal_ring_end_pop(shoal_ring *ring)
 {
     int rc = object_enter(ring);
 
-    if (rc || !ring->consumer.begun)
+    if (rc || ring->consumer.begun != next_position(&ring->consumer))
         return rc ? rc : refuse_end(ring, "pop");
     spsc_commit_pop(ring, 1);
     return 0;
