@@ -4,10 +4,16 @@
  *     test_crash [PATTERN]                           the cases whose names match
  *     test_crash CASE MODE POINT [COMPANION_POINT]   one trial
  *
- * By default it tries a seeded sample of the points. With SHOAL_TEST_FULL=1 it tries every
- * instruction of a short operation, and every distinct state of a long one. An instruction that
- * neither writes to shared memory nor calls the kernel leaves the same to a kill as the one before
- * it; if it does not read shared memory either, it leaves the same to a stop.
+ * By default it tries a seeded sample of the points. With SHOAL_TEST_FULL=1, each row ends in:
+ *
+ *   every instruction   a short operation, killed and stopped at each
+ *   every state         a long one, or one with a companion. An instruction that neither writes to
+ *                       shared memory nor calls the kernel leaves a kill the same state as the one
+ *                       before it, and is passed over; for a stop it must not read it either.
+ *   every change        a long one with a companion. As above, but from all of the companion's
+ *                       states except one, stops come only where kills do.
+ *
+ * Late kills are always by state. The count of instructions is summed over the companion's states.
  */
 #include <fnmatch.h>
 #include <stdio.h>
@@ -20,8 +26,7 @@
 #define SKIPPED 77
 #define MAX_CASES 1024
 
-/* Up to this many instructions, over all the companion's states, an operation is short. */
-#define SHORT_OPERATION 1000
+#define SHORT_OPERATION 750 /* instructions */
 
 struct effort {
     uint32_t points;       /* for each mode and state of the companion */
@@ -59,9 +64,9 @@ struct sweep {
     const struct entry *entry;
     struct plan plan;
     uint64_t seed;
-    uint32_t pauses;
+    uint32_t pause, pauses; /* which of the companion's states, and of how many */
     struct tally tally;
-    bool thinned;
+    enum effect thinning;
     bool cut_short;
     bool outcome_rose;
 };
@@ -184,19 +189,32 @@ static struct result try_point(struct sweep *sweep)
     return result;
 }
 
+/* A point is tried if the instruction before it has at least this effect. */
+static enum effect least_effect(const struct sweep *sweep, enum crash_mode mode)
+{
+    const struct crash_case *subject = sweep->plan.subject;
+    bool is_short = victim_trace->length <= SHORT_OPERATION;
+
+    if (subject->broken ||
+        (effort == &full_effort && is_short && !subject->company && mode != CRASH_KILL_LATE))
+        return EFFECT_NONE;
+    if (mode == CRASH_STOP && (is_short || sweep->pause == sweep->pauses / 2))
+        return EFFECT_READS;
+    return EFFECT_CHANGES;
+}
+
 static bool sweep_mode(struct sweep *sweep, enum crash_mode mode)
 {
     const struct crash_case *subject = sweep->plan.subject;
-    enum effect telling = mode == CRASH_STOP ? EFFECT_READS : EFFECT_CHANGES;
-    bool every = subject->broken || (effort == &full_effort &&
-                                     victim_trace->length * sweep->pauses <= SHORT_OPERATION);
-    struct picker picker = picker_for(victim_trace, every ? EFFECT_NONE : telling,
-                                      subject->broken ? UINT32_MAX : effort->points, true);
+    enum effect effect = least_effect(sweep, mode);
+    struct picker picker =
+        picker_for(victim_trace, effect, subject->broken ? UINT32_MAX : effort->points, true);
     uint32_t *point = &sweep->plan.victim.point;
     int outcome = 0;
 
     sweep->plan.mode = mode;
-    sweep->thinned |= !every;
+    if (mode == CRASH_STOP && effect > sweep->thinning)
+        sweep->thinning = effect;
     while (pick(&picker, &sweep->seed, point)) {
         struct result result = try_point(sweep);
 
@@ -235,7 +253,7 @@ static bool sweep_companion(struct sweep *sweep)
     picker = picker_for(companion_trace, EFFECT_CHANGES, effort->pauses, false);
     sweep->pauses = min_u64(picker.left, effort->pauses);
     sweep->cut_short |= picker.left > effort->pauses;
-    while (pick(&picker, &sweep->seed, &sweep->plan.companion.point))
+    for (; pick(&picker, &sweep->seed, &sweep->plan.companion.point); sweep->pause++)
         if (!sweep_victim(sweep))
             return false;
     return true;
@@ -267,10 +285,15 @@ static void print_row(const char *name, const struct tally *tally, const char *r
 
 static void print_sweep(const struct sweep *sweep)
 {
-    const char *points = effort == &full_effort ? "every state" : "a sample";
+    static const char *const coverage[] = {
+        [EFFECT_NONE] = "every instruction",
+        [EFFECT_READS] = "every state",
+        [EFFECT_CHANGES] = "every change",
+    };
+    bool sampled = effort != &full_effort && !sweep->plan.subject->broken;
     char remark[128];
     int length =
-        snprintf(remark, sizeof(remark), "%s", sweep->thinned ? points : "every instruction");
+        snprintf(remark, sizeof(remark), "%s", sampled ? "a sample" : coverage[sweep->thinning]);
 
     if (!victim_trace->whole)
         length += snprintf(remark + length, sizeof(remark) - length, " of its beginning");

@@ -23,6 +23,7 @@ struct scene {
     enum owner owner;
     enum share share;
     int moves; /* of the survivor's hold before the operation, which decides where it lies */
+    bool survivor_first; /* it has the hold inside the descriptor, which a scan meets first */
     bool large;
     uint64_t warm_bytes;
     enum crash_company company;
@@ -42,17 +43,17 @@ static void give_up(shoal_tensor *tensor)
     *tensor = (shoal_tensor){0};
 }
 
-/* Posts a hold for each party. */
+/* Posts a hold for each party. The survivor collects last. */
 static void allocate(struct trial *trial)
 {
-    shoal_tensor tensor = stamped_tensor(trial->domain, scene->large ? LARGE : SMALL, SUBJECT);
-    shoal_tensor another;
+    shoal_tensor holds[CRASH_ROLES];
+    int count = 1 + !!scene->share + !!scene->company;
 
-    for (int others = !!scene->share + !!scene->company; others; others--) {
-        assert_ok(shoal_tensor_retain(tensor, &another));
-        post(trial, another);
-    }
-    post(trial, tensor);
+    holds[0] = stamped_tensor(trial->domain, scene->large ? LARGE : SMALL, SUBJECT);
+    for (int i = 1; i < count; i++)
+        assert_ok(shoal_tensor_retain(holds[0], &holds[i]));
+    for (int i = 0; i < count; i++)
+        post(trial, holds[scene->survivor_first ? count - 1 - i : i]);
 }
 
 static void set_up(struct trial *trial)
@@ -139,7 +140,7 @@ static int verdict(struct trial *trial)
 
 static const struct scene scenes[] = {
     {"retain-sole", retain, .owner = OWNER_VICTIM},
-    {"retain-beside-release", retain, .share = SHARE_RELEASED},
+    {"retain-beside-release", retain, .share = SHARE_RELEASED, .survivor_first = true},
     {"retain-beside-move", retain, .share = SHARE_MOVED, .moves = 1},
     {"retain-beside-paused-release", retain, .share = SHARE_RELEASED, .company = COMPANY_PAUSED,
      .companion = release},
@@ -152,6 +153,7 @@ static const struct scene scenes[] = {
     {"release-last-holder", release, .share = SHARE_GIVEN_UP},
     {"release-beside-release", release, .share = SHARE_RELEASED},
     {"release-beside-move", release, .share = SHARE_MOVED},
+    {"release-beside-move-from-first", release, .share = SHARE_MOVED, .survivor_first = true},
     {"release-beside-move-back", release, .share = SHARE_MOVED, .moves = 1},
     {"release-beside-paused-release", release, .company = COMPANY_PAUSED, .companion = release},
     {"release-beside-paused-retain", release, .company = COMPANY_PAUSED, .companion = retain},
