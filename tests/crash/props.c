@@ -81,7 +81,7 @@ void squatters_warm(struct trial *trial)
     shoal_tensor tensors[3 * SQUATTERS];
 
     for (size_t i = 0; i < ARRAY_SIZE(tensors); i++)
-        assert_ok(try_alloc(trial->domain, SMALL, &tensors[i]));
+        tensors[i] = stamped_tensor(trial->domain, SMALL, SQUATTER_STAMP);
     for (size_t i = 0; i < ARRAY_SIZE(tensors); i++)
         assert_ok(shoal_tensor_release(tensors[i]));
 }

@@ -18,7 +18,8 @@ void release_stamped(shoal_tensor tensor, uint64_t number);
 
 /*
  * Tensors that take whatever blocks are free, so that one freed too early is overwritten, and that
- * show it if someone else is given theirs. Small ones take no lock after squatters_warm().
+ * show it if someone else is given theirs. squatters_warm() writes to all the blocks that the
+ * thread keeps warm, and makes them so many that moving in takes no lock.
  */
 void squatters_warm(struct trial *trial);
 void squatters_move_in(struct trial *trial);

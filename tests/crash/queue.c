@@ -273,7 +273,7 @@ static void meanwhile(struct trial *trial)
 
 static int verdict(struct trial *trial)
 {
-    squatters_move_in(trial);
+    squatters_warm(trial);
     lap(trial, true);
     assert_that(move_all(trial, QUEUE_POP) == QUEUE_CAPACITY);
     release_spares();

@@ -97,7 +97,7 @@ static int verdict(struct trial *trial)
     for (size_t i = 0; i < ARRAY_SIZE(rivals); i++)
         assert_that(!rivals[i].opaque[0] || read_tensor(rivals[i]) == RIVAL);
     allocate_rivals(trial, false);
-    squatters_move_in(trial);
+    squatters_warm(trial);
     if (!scene->virgin)
         release_stamped(collect(trial), KEEPSAKE);
     for (size_t i = 0; i < ARRAY_SIZE(rivals); i++)

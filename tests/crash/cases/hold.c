@@ -129,12 +129,12 @@ static void meanwhile(struct trial *trial)
 
 static int verdict(struct trial *trial)
 {
-    assert_that(!parties[SURVIVOR].held.opaque[0] || stats_of(trial->domain).tensors > 0);
-    squatters_move_in(trial);
+    squatters_move_out(trial);
+    assert_that(stats_of(trial->domain).tensors == !!parties[SURVIVOR].held.opaque[0]);
+    squatters_warm(trial);
     if (scene->large)
         release_stamped(stamped_tensor(trial->domain, LARGE, 0), 0);
     give_up(&parties[SURVIVOR].held);
-    squatters_move_out(trial);
     return 0;
 }
 

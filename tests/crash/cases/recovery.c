@@ -185,14 +185,13 @@ static void judge_leases(void)
 
 static int verdict(struct trial *trial)
 {
-    squatters_move_in(trial);
+    squatters_warm(trial);
     if (newcomer.pid)
         crash_dismiss(newcomer);
     release_stamped(shared, SHARED);
     judge_rings();
     judge_leases();
     assert_ok(shoal_domain_delete(trial->domain, names[5]));
-    squatters_move_out(trial);
     return 0;
 }
 
