@@ -175,8 +175,7 @@ int object_allocate(struct object *object, uint64_t size, shoal_placement placem
     if (!rc && (rc = retain_for_long(object->heap, body, &pin)))
         hold_release(object->heap, body);
     if (rc)
-        return fail(rc, "cannot create %s '%s': %s", object->kind->name, object->name,
-                    rc == SHOAL_INTERRUPTED ? shoal_status_name(rc) : shoal_last_error());
+        return fail_within(rc, "cannot create %s '%s'", object->kind->name, object->name);
     object->unpublished = body;
     set_body(object, pin);
     memset(object->body, 0, object->size);

@@ -13,16 +13,23 @@
 
 #define NOBODY_THERE 3
 
+void attach_drop_name(shoal_domain *domain)
+{
+    uint32_t own = domain->self != 0;
+
+    if (!domain->name_lock)
+        return;
+    /* Unlock first, count second: of two who leave at once, the later then finds neither. */
+    file_unanchor(&domain->name_lock);
+    if (domain->file_backed || peer_count_alive(domain, own + 1) == own)
+        namefile_remove(domain);
+}
+
 void attach_undo(shoal_domain *domain)
 {
     file_unanchor(&domain->lifeline);
     domain->self = 0;
-    if (domain->name_lock) {
-        /* Unlock first, count second: of two who leave at once, the later then finds neither. */
-        file_unanchor(&domain->name_lock);
-        if (!peer_count_alive(domain, 1))
-            namefile_remove(domain);
-    }
+    attach_drop_name(domain);
     segment_unmap(domain);
     if (domain->fd >= 0)
         close(domain->fd);

@@ -11,5 +11,8 @@
 /* Never waits. Unless it returns 0, nothing is left open. Keep fork() out meanwhile. */
 int attach_once(shoal_domain *domain, const shoal_domain_options *options);
 
+/* Gives up the caller's share in the name, and removes it if that was the last. No fork(). */
+void attach_drop_name(shoal_domain *domain);
+
 /* Lets go of the segment and the name; a peer that has not left is dead from here. No fork(). */
 void attach_undo(shoal_domain *domain);

@@ -61,6 +61,17 @@ static void set_up_process(void)
     pthread_atfork(guard_enter, guard_leave, disown_after_fork);
 }
 
+/* A job that exits without closing must not leave its file, which may be all of its memory. */
+__attribute__((destructor)) static void remove_names_at_exit(void)
+{
+    if (pthread_mutex_trylock(&fork_guard))
+        return;
+    for (shoal_domain *domain = domain_table; domain < domain_table + SHOAL_MAX_DOMAINS; domain++)
+        if (load_relaxed(&domain->serial))
+            attach_drop_name(domain);
+    guard_leave();
+}
+
 static shoal_domain *take_slot(void)
 {
     shoal_domain *domain = NULL;

@@ -15,7 +15,6 @@
 
 #include "ipc/checkpoint/directory.h"
 #include "ipc/checkpoint/header.h"
-#include "ipc/store/within.h"
 #include "shm/base/options.h"
 
 /* Small enough to be hashed while it is still in the cache. */

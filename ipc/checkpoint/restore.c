@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "ipc/checkpoint/kinds.h"
-#include "ipc/store/within.h"
 #include "shm/base/options.h"
 
 enum fate {

@@ -6,7 +6,6 @@
 #include "ipc/checkpoint/header.h"
 #include "ipc/checkpoint/kinds.h"
 #include "ipc/checkpoint/writer.h"
-#include "ipc/store/within.h"
 #include "shm/base/options.h"
 
 #define DEFAULT_TIMEOUT SHOAL_SECONDS(600)

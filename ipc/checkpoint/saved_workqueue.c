@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "ipc/checkpoint/kinds.h"
-#include "ipc/store/within.h"
 #include "ipc/workqueue/progress.h"
 
 #define STATE_PART "state"

@@ -14,7 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ipc/store/within.h"
 #include "shm/base/options.h"
 
 /* Readers are ordered after the creator by the directory entry, which is published last. */

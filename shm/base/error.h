@@ -20,6 +20,16 @@ static inline int error_negative(int status)
     return status < 0 ? status : SHOAL_ERR_SYSTEM;
 }
 
+/* An interrupted wait leaves no message of its own. */
+static inline const char *cause_of(int status)
+{
+    return status == SHOAL_INTERRUPTED ? shoal_status_name(status) : shoal_last_error();
+}
+
+/* Says what was being done when a lower layer failed, before that layer's message. */
+#define fail_within(status, format, ...) \
+    fail(status, format ": %s", ##__VA_ARGS__, cause_of(status))
+
 #define fail_no_heap() fail(SHOAL_ERR_NO_MEMORY, "%s: malloc failed", __func__)
 #define fail_null(what) fail(SHOAL_ERR_INVALID, "%s: %s is NULL", __func__, what)
 
@@ -42,5 +52,6 @@ struct size_text {
 };
 struct size_text size_text(uint64_t bytes);
 
-/* Copies `text` with control characters as \xNN, so that a name cannot break a line or a terminal. */
+/* Copies `text` with control characters as \xNN, so that a name cannot break a line or a terminal.
+ */
 void text_escape(const char *text, size_t room, char *escaped);

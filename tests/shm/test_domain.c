@@ -171,6 +171,29 @@ static void a_hundred_killed_jobs_leave_no_more_than_one(void **state)
     assert_int_equal(count_entries(sandbox_path("")), 0);
 }
 
+static void exit_without_closing(void *name)
+{
+    shoal_domain *domain;
+
+    assert_ok(shoal_domain_open(name, NULL, &domain));
+    exit(0);
+}
+
+static void the_last_to_exit_removes_the_name(void **state)
+{
+    shoal_domain *domain;
+
+    (void)state;
+    for (int kind = 0; kind < 2; kind++) {
+        assert_ok(shoal_domain_open(name_of_kind(kind), NULL, &domain));
+        child_join(child_start(exit_without_closing, (void *)name_of_kind(kind)));
+        assert_int_equal(count_entries(sandbox_path("")), 1);
+        shoal_domain_close(domain);
+        child_join(child_start(exit_without_closing, (void *)name_of_kind(kind)));
+        assert_int_equal(count_entries(sandbox_path("")), 0);
+    }
+}
+
 static void closing_leaves_nothing_in_the_process(void **state)
 {
     size_t descriptors = count_descriptors();
@@ -441,6 +464,7 @@ int main(void)
         sandbox_test(bad_names_and_options_are_refused),
         sandbox_test(an_empty_domain_is_small_whatever_its_capacity),
         sandbox_test(a_hundred_killed_jobs_leave_no_more_than_one),
+        sandbox_test(the_last_to_exit_removes_the_name),
         sandbox_test(closing_leaves_nothing_in_the_process),
         sandbox_test(racing_openers_meet_in_one_domain),
         sandbox_test(a_waiter_puts_a_deleted_name_back),
