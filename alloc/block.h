@@ -55,7 +55,7 @@ int blocks_trim_small(struct heap *heap, enum trim trim, uint64_t timeout);
 /* Asks a peer to call that. */
 void account_ask_to_trim(struct account *account, enum trim trim);
 
-void block_released_slowly(struct heap *heap, uint32_t descriptor);
+void block_released_slowly(struct heap *heap, uint32_t number);
 
 /* The block has just become idle. As a rule that is all there is to a release. */
 HOT_INLINE void block_released(struct heap *heap, uint32_t number)

@@ -23,6 +23,7 @@
 #include "alloc/check.h"
 
 static const struct object_kind *const *kinds;
+static const struct object_kind no_kind = {.name = "damaged object"};
 
 void objects_set_kinds(const struct object_kind *const *table)
 {
@@ -48,7 +49,7 @@ static bool read_entry(const shoal_domain *domain, uint32_t index, struct listin
         return false;
     kind = load_relaxed(&entry->kind);
     listing->id = (struct name_id){index, name_generation(state)};
-    listing->kind = kind < KIND_LIMIT ? kinds[kind] : NULL;
+    listing->kind = kind < KIND_LIMIT && kinds[kind] ? kinds[kind] : &no_kind;
     listing->body = load_relaxed(&entry->body);
     fence_acquire(); /* pairs with names_publish() and name_write(), in a later life */
     state = atomic_load(&entry->state);
@@ -394,7 +395,7 @@ static void check_object(shoal_domain *domain, const struct listing *listing, st
 
     start(&object, domain, listing->kind, listing->id);
     object_read_name(&object);
-    sound = census_count(census, listing->body, object.name) && object.kind &&
+    sound = census_count(census, listing->body, object.name) && object.kind != &no_kind &&
             (object.body = ref_memory(object.heap, listing->body, &object.size)) &&
             object.size >= LINE_PAIR && (uintptr_t)object.body % LINE_PAIR == 0;
     if (!sound && listing->phase == NAME_LIVE)

@@ -57,7 +57,7 @@ struct object_kind {
 };
 
 /* Indexed by kind_id; see ipc/kinds.c. */
-void objects_set_kinds(const struct object_kind *const *kinds);
+void objects_set_kinds(const struct object_kind *const *table);
 
 /* A pinned object: its body stays mapped and keeps its meaning, even if it is deleted meanwhile. */
 struct object {

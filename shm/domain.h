@@ -58,8 +58,8 @@ struct shoal_domain {
 /* Static, so that a stale tensor handle finds a wrong serial instead of freed memory. */
 extern shoal_domain domain_table[SHOAL_MAX_DOMAINS];
 
-int domain_open(const char *name, const shoal_domain_options *options,
-                const struct domain_services *services, shoal_domain **domain);
+int domain_open(const char *name, const shoal_domain_options *given,
+                const struct domain_services *services, shoal_domain **opened);
 
 /* Dropping the last reference leaves the domain. */
 void domain_ref(shoal_domain *domain, uint64_t count);

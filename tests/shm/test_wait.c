@@ -1,4 +1,5 @@
 /* How waits use the processor and the kernel. These count events; speed is for the benchmarks. */
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -250,7 +251,7 @@ static void a_million_round_trips_make_no_system_call(void **state)
         pid_t partner = child_start(relay_alone_on_a_cpu, &echo);
         uint64_t start = clock_now();
 
-        child_join(child_start(trace_self, tensors ? "tensors" : "records"));
+        child_join(child_start(trace_self, (void *)(tensors ? "tensors" : "records")));
         child_join(partner);
         /* A partner that the scheduler holds up is not busy, and is asked after now and then. */
         assert_in_range(calls_between_marks(), 0, 4 + (clock_now() - start) / (100 * MILLISECOND));
