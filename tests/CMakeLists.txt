@@ -61,3 +61,6 @@ foreach(list IN LISTS lists)
     cmake_path(GET list PARENT_PATH folder)
     add_subdirectory("${folder}")
 endforeach()
+
+# It spins on two cores of its own, and counts what a neighbour would disturb.
+set_tests_properties(shm/wait PROPERTIES RUN_SERIAL ON)

@@ -145,7 +145,9 @@ void job_train(const struct job *job, unsigned rank)
     shoal_tensor tensor;
     float *gradient;
 
-    check(shoal_group_open(job->domain, "trainers", rank, job->flags->trainers, NULL, &group));
+    /* One locality, so that the order of the sum does not depend on where trainers are pinned. */
+    check(shoal_group_open(job->domain, "trainers", rank, job->flags->trainers,
+                           SHOAL_OPTIONS(group, .locality = 1), &group));
     /* In a tensor, the gradient is reduced where it lies. */
     check(shoal_tensor_alloc(job->domain, SHOAL_FLOAT32, 1, &length, NULL, &tensor));
     gradient = shoal_tensor_data(tensor);

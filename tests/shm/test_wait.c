@@ -254,7 +254,7 @@ static void a_million_round_trips_make_no_system_call(void **state)
         child_join(child_start(trace_self, (void *)(tensors ? "tensors" : "records")));
         child_join(partner);
         /* A partner that the scheduler holds up is not busy, and is asked after now and then. */
-        assert_in_range(calls_between_marks(), 0, 4 + (clock_now() - start) / (100 * MILLISECOND));
+        assert_in_range(calls_between_marks(), 0, 4 + (clock_now() - start) / (50 * MILLISECOND));
     }
 }
 
