@@ -1,0 +1,3 @@
+foreach(name rings tensors names rendezvous workqueue)
+    shoal_add_test(property/${name} SOURCES ${name}.c property.c)
+endforeach()
