@@ -136,13 +136,19 @@ HOT_INLINE void cells_advance(_Atomic uint64_t *cursor, _Atomic uint64_t *hint, 
         store_release(hint, position + 1);
 }
 
+/* No hold has the number 0, so a word below 2^32 can mean something else beside refs. */
+HOT_INLINE bool payload_is_ref(uint64_t payload)
+{
+    return ref_number(payload);
+}
+
 /* Clears a FULL cell whose tensor has been taken. True if it is worth looking again. */
 static inline bool cell_clear_if_taken(const struct cells *cells, const struct heap *heap,
                                        const struct sighting *seen)
 {
     if (!sighting_holds(seen))
         return true;
-    if (hold_is_takeable(heap, seen->payload))
+    if (!payload_is_ref(seen->payload) || hold_is_takeable(heap, seen->payload))
         return false;
     cell_clear(cells, seen);
     return true;

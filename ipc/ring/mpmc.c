@@ -15,53 +15,8 @@
  */
 #include "ipc/ring/mpmc.h"
 
-enum buffer_state {
-    BUFFER_FREE,
-    BUFFER_WRITING,
-    BUFFER_QUEUED,
-};
-
-static uint64_t buffer_word(uint64_t peer_or_position, enum buffer_state state)
-{
-    return peer_or_position << 2 | state;
-}
-
-static _Atomic uint64_t *buffer_at(const struct ring_view *view, uint64_t number)
-{
-    return (_Atomic uint64_t *)(view->slots + number * view->stride);
-}
-
-/* A popper may read a buffer while it is rewritten, so records move as atomic words. */
-static void write_record(_Atomic uint64_t *words, const uint8_t *record, size_t size)
-{
-    uint64_t word = 0;
-
-    for (; size >= sizeof(word); size -= sizeof(word), record += sizeof(word)) {
-        memcpy(&word, record, sizeof(word));
-        store_relaxed(words++, word);
-    }
-    if (size) {
-        memcpy(&word, record, size);
-        store_relaxed(words, word);
-    }
-}
-
-static void read_record(uint8_t *record, const _Atomic uint64_t *words, size_t size)
-{
-    uint64_t word;
-
-    for (; size >= sizeof(word); size -= sizeof(word), record += sizeof(word)) {
-        word = load_relaxed(words++);
-        memcpy(record, &word, sizeof(word));
-    }
-    if (size) {
-        word = load_relaxed(words);
-        memcpy(record, &word, size);
-    }
-}
-
 /* Buffers come free in the order of their positions, so the first one tried is nearly always. */
-static bool claim_buffer(const shoal_ring *ring, uint64_t position, uint64_t *number)
+HOT_INLINE bool claim_buffer(const shoal_ring *ring, uint64_t position, uint64_t *number)
 {
     const struct ring_view *view = &ring->view;
 
@@ -94,7 +49,7 @@ static COLD bool free_a_dead_writers_buffer(const shoal_ring *ring)
     return false;
 }
 
-/* False if the ring is full. `heap` is given if the payloads are refs. */
+/* False if the ring is full. `heap` is given if payloads can be refs. */
 HOT_INLINE bool push_word(shoal_ring *ring, uint64_t payload, const struct heap *heap,
                           uint64_t *position)
 {
@@ -119,6 +74,19 @@ HOT_INLINE bool push_word(shoal_ring *ring, uint64_t payload, const struct heap 
     }
 }
 
+bool mpmc_claim_buffer(const shoal_ring *ring, uint64_t position, uint64_t *number)
+{
+    while (!claim_buffer(ring, position, number))
+        if (!free_a_dead_writers_buffer(ring))
+            return false;
+    return true;
+}
+
+bool mpmc_publish(shoal_ring *ring, uint64_t payload, uint64_t *position)
+{
+    return push_word(ring, payload, ring->object.heap, position);
+}
+
 static bool push_wide(shoal_ring *ring, const void *record)
 {
     const struct ring_view *view = &ring->view;
@@ -128,9 +96,9 @@ static bool push_wide(shoal_ring *ring, const void *record)
 
     if (sighting_state(&tail) == CELL_FULL)
         return false;
-    while (!claim_buffer(ring, tail.position, &number))
-        if (!free_a_dead_writers_buffer(ring))
-            return false;
+    if (unlikely(!claim_buffer(ring, tail.position, &number)) &&
+        !mpmc_claim_buffer(ring, tail.position, &number))
+        return false;
     write_record(buffer_at(view, number) + 1, record, ring->record_size);
     pushed = push_word(ring, number, NULL, &position);
     store_release(buffer_at(view, number),
@@ -152,24 +120,13 @@ HOT_INLINE bool push_record(shoal_ring *ring, const uint8_t *record)
     return push_word(ring, payload, NULL, &position);
 }
 
-/* False if the ring is empty. */
-HOT_INLINE bool find_item(shoal_ring *ring, struct sighting *seen)
-{
-    uint64_t cursor = load_acquire(&ring->consumer.position); /* pairs with cells_advance() */
-
-    *seen = cells_find_head(&ring->view.cells, cursor);
-    if (unlikely(seen->position != cursor))
-        store_release(&ring->consumer.position, seen->position);
-    return sighting_state(seen) == CELL_FULL;
-}
-
 HOT_INLINE bool pop_record(shoal_ring *ring, uint8_t *record)
 {
     const struct ring_view *view = &ring->view;
     struct sighting seen;
 
     do {
-        if (!find_item(ring, &seen))
+        if (!mpmc_find_item(ring, &seen))
             return false;
         if (likely(ring->record_size == sizeof(seen.payload)))
             memcpy(record, &seen.payload, sizeof(seen.payload));
@@ -190,7 +147,7 @@ HOT_INLINE bool pop_tensor(shoal_ring *ring, shoal_tensor *tensor)
     hold_ref taken;
 
     do {
-        if (!find_item(ring, &seen))
+        if (!mpmc_find_item(ring, &seen))
             return false;
     } while (unlikely(!(taken = cell_take(&ring->view.cells, heap, &seen))));
     cells_advance(&ring->consumer.position, ring->view.cells.head_hint, seen.position);
@@ -198,13 +155,13 @@ HOT_INLINE bool pop_tensor(shoal_ring *ring, shoal_tensor *tensor)
     return true;
 }
 
-static NOINLINE int await_room(shoal_ring *ring, struct waiter *waiter)
+NOINLINE int mpmc_await_room(shoal_ring *ring, struct waiter *waiter)
 {
     return object_wait(&ring->object, waiter, &ring->view.header->writable,
                        (struct wait_reason){SHOAL_FULL, "room", 0});
 }
 
-static NOINLINE int await_item(shoal_ring *ring, struct waiter *waiter)
+NOINLINE int mpmc_await_item(shoal_ring *ring, struct waiter *waiter)
 {
     return object_wait(&ring->object, waiter, &ring->view.header->readable,
                        (struct wait_reason){SHOAL_EMPTY, "an item", 0});
@@ -217,7 +174,7 @@ static NOINLINE int push_waiting(shoal_ring *ring, const void *record, uint64_t 
     int rc;
 
     ring_pace(ring, &ring->producer, count, timeout);
-    while (!(rc = await_room(ring, &waiter)) && !push_record(ring, record))
+    while (!(rc = mpmc_await_room(ring, &waiter)) && !push_record(ring, record))
         continue;
     return rc;
 }
@@ -228,7 +185,7 @@ static NOINLINE int pop_waiting(shoal_ring *ring, void *record, uint64_t count, 
     int rc;
 
     ring_pace(ring, &ring->consumer, count, timeout);
-    while (!(rc = await_item(ring, &waiter)) && !pop_record(ring, record))
+    while (!(rc = mpmc_await_item(ring, &waiter)) && !pop_record(ring, record))
         continue;
     return rc;
 }
@@ -269,7 +226,7 @@ static int send_one(shoal_ring *ring, shoal_tensor tensor, uint64_t timeout)
     int rc = tensor_offer(heap, tensor, &ref);
 
     while (!rc && !push_word(ring, ref, heap, &position))
-        if ((rc = await_room(ring, &waiter)))
+        if ((rc = mpmc_await_room(ring, &waiter)))
             hold_withdraw(heap, ref);
     return rc;
 }
@@ -294,7 +251,7 @@ int64_t mpmc_recv(shoal_ring *ring, shoal_tensor *tensors, uint64_t count, uint6
     int rc;
 
     while (!pop_tensor(ring, tensors))
-        if ((rc = await_item(ring, &waiter)))
+        if ((rc = mpmc_await_item(ring, &waiter)))
             return rc;
     while (received < count && pop_tensor(ring, tensors + received))
         received++;
@@ -340,6 +297,8 @@ static void check_buffer(const struct sighting *seen, void *context)
                         ? atomic_load(buffer_at(check->view, seen->payload))
                         : BUFFER_FREE;
 
+    if (check->view->geometry.variable_length && payload_is_ref(seen->payload))
+        return;
     if ((word & 3) != BUFFER_WRITING && word != buffer_word(seen->position, BUFFER_QUEUED))
         check_fail(check->checker, word, "record %" PRIu64 " of ring '%s' has lost its buffer",
                    seen->position, check->object->name);

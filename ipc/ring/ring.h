@@ -3,8 +3,9 @@
  *
  *     SPSC: struct ring_header | slots
  *     MPMC: struct ring_header | cells | buffers, if records are wider than a cell's payload
+ *     broadcast: struct ring_header | seats | slots
  *
- * The protocols are in spsc.h, cells.h and mpmc.c.
+ * The protocols are in spsc.h, cells.h, mpmc.c, broadcast.c, readers.c and varying.c.
  */
 #pragma once
 
@@ -21,6 +22,9 @@ struct ring_geometry {
     uint32_t capacity;
     uint32_t record_size; /* 0: tensors */
     uint32_t writers;
+    uint32_t readers;
+    uint8_t lossy;
+    uint8_t variable_length;
 };
 
 struct ring_header {
@@ -28,11 +32,18 @@ struct ring_header {
     struct ring_geometry geometry;
     struct event readable;
     struct event writable;
-    _Atomic shoal_peer producer; /* SPSC only, as is the next */
-    _Atomic shoal_peer consumer;
-    /* For SPSC the truth, and for MPMC hints. */
+    _Atomic shoal_peer producer; /* SPSC and broadcast */
+    _Atomic shoal_peer consumer; /* SPSC */
+    _Atomic uint32_t seats_used; /* broadcast: no seat from here on was ever taken */
+    /* For MPMC hints, and for the others the truth. */
     alignas(LINE_PAIR) _Atomic uint64_t tail;
     alignas(LINE_PAIR) _Atomic uint64_t head;
+};
+
+/* One reader of a broadcast ring. */
+struct ring_seat {
+    alignas(LINE_PAIR) _Atomic uint64_t owner; /* a peer; 0: vacant */
+    _Atomic uint64_t position;
 };
 
 /* Where the parts of a body lie in this process. */
@@ -44,13 +55,14 @@ struct ring_view {
     uint64_t stride;
     uint64_t buffer_count;
     struct cells cells;
+    struct ring_seat *seats;
 };
 
 /* What a handle knows of one end of the ring. */
 struct ring_end {
     alignas(LINE_PAIR) _Atomic uint64_t position;
     struct pace pace;
-    /* The rest is for SPSC. */
+    /* The rest is not for MPMC. */
     uint64_t limit; /* how far it may go without a look at the other end */
     uint64_t begun; /* one past the position of a slot that is being used in place */
     bool claimed;
@@ -59,16 +71,44 @@ struct ring_end {
 struct shoal_ring {
     struct object object;
     struct ring_view view;
-    size_t record_size;
+    size_t record_size; /* 0 unless the records are of a fixed size */
     uint64_t lookahead; /* in slots */
     shoal_wait_mode wait;
+    bool carries_tensors;
+    shoal_placement placement; /* of the records that this handle spills */
     struct ring_end producer;
     struct ring_end consumer;
+    /* Broadcast: the reader's, and then the writer's. */
+    struct ring_seat *seat;
+    uint64_t lost;
+    alignas(CACHE_LINE) _Atomic uint64_t last_probe;
+    _Atomic uint64_t last_watch;
+    uint64_t slowest_was; /* the slowest reader's position at that time */
 };
 
 static inline bool ring_is_spsc(const struct ring_view *view)
 {
     return view->geometry.kind == SHOAL_RING_SPSC;
+}
+
+static inline bool ring_is_broadcast(const struct ring_view *view)
+{
+    return view->geometry.kind == SHOAL_RING_BROADCAST;
+}
+
+/* Whether items can be holds: tensors, or records that spill. */
+static inline bool ring_has_holds(const struct ring_view *view)
+{
+    return !view->geometry.record_size || view->geometry.variable_length;
+}
+
+/* Visits the word of each item in such a ring. */
+void ring_each_word(const struct ring_view *view, const struct object *object, hold_visitor *visit,
+                    void *context);
+
+static inline uint64_t next_position(const struct ring_end *end)
+{
+    return load_relaxed(&end->position) + 1;
 }
 
 /* Before an end that has caught up waits. A caller that only tries sets its own pace. */
@@ -92,4 +132,33 @@ HOT_INLINE void copy_record(void *to, const void *from, size_t size)
         memcpy(to, from, 32);
     else
         memcpy(to, from, size);
+}
+
+/* Where a popper may read a record while it is rewritten, it moves as atomic words. */
+static inline void write_record(_Atomic uint64_t *words, const uint8_t *record, size_t size)
+{
+    uint64_t word = 0;
+
+    for (; size >= sizeof(word); size -= sizeof(word), record += sizeof(word)) {
+        memcpy(&word, record, sizeof(word));
+        store_relaxed(words++, word);
+    }
+    if (size) {
+        memcpy(&word, record, size);
+        store_relaxed(words, word);
+    }
+}
+
+static inline void read_record(uint8_t *record, const _Atomic uint64_t *words, size_t size)
+{
+    uint64_t word;
+
+    for (; size >= sizeof(word); size -= sizeof(word), record += sizeof(word)) {
+        word = load_relaxed(words++);
+        memcpy(record, &word, sizeof(word));
+    }
+    if (size) {
+        word = load_relaxed(words);
+        memcpy(record, &word, size);
+    }
 }

@@ -1,8 +1,8 @@
 #include "ipc/ring/spsc.h"
 
 /* Reading a position also acquires it from an end that closed: see spsc_give_up_ends(). */
-static COLD int claim(shoal_ring *ring, struct ring_end *end, _Atomic shoal_peer *owner,
-                      _Atomic uint64_t *position, const char *role)
+int spsc_claim(shoal_ring *ring, struct ring_end *end, _Atomic shoal_peer *owner,
+               _Atomic uint64_t *position, const char *role)
 {
     shoal_domain *domain = ring->object.domain;
     shoal_peer holder;
@@ -11,9 +11,9 @@ static COLD int claim(shoal_ring *ring, struct ring_end *end, _Atomic shoal_peer
         holder = atomic_load(owner);
         if (holder && peer_probe(domain, holder))
             return fail(SHOAL_ERR_BUSY,
-                        "ring '%s' is SPSC and already has a %s, in pid %d; close that handle, or "
-                        "use an MPMC ring",
-                        ring->object.name, role, peer_describe(domain, holder).pid);
+                        "ring '%s' already has a %s, in pid %d; close that handle%s",
+                        ring->object.name, role, peer_describe(domain, holder).pid,
+                        ring_is_spsc(&ring->view) ? ", or use an MPMC ring" : " first");
     } while (!cas32(owner, holder, domain->self));
     end->limit = load_acquire(position);
     store_relaxed(&end->position, end->limit);
@@ -41,7 +41,7 @@ int spsc_await_room(shoal_ring *ring, uint64_t count, uint64_t timeout)
     struct ring_header *header = ring->view.header;
     struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
     struct ring_end *end = &ring->producer;
-    int rc = end->claimed ? 0 : claim(ring, end, &header->producer, &header->tail, "producer");
+    int rc = end->claimed ? 0 : spsc_claim(ring, end, &header->producer, &header->tail, "producer");
 
     if (!spsc_ready(end))
         ring_pace(ring, end, count, timeout);
@@ -56,7 +56,7 @@ int spsc_await_item(shoal_ring *ring, uint64_t count, uint64_t timeout)
     struct ring_header *header = ring->view.header;
     struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
     struct ring_end *end = &ring->consumer;
-    int rc = end->claimed ? 0 : claim(ring, end, &header->consumer, &header->head, "consumer");
+    int rc = end->claimed ? 0 : spsc_claim(ring, end, &header->consumer, &header->head, "consumer");
 
     if (!spsc_ready(end))
         ring_pace(ring, end, count, timeout);
@@ -185,7 +185,8 @@ void spsc_each_hold(const struct ring_view *view, const struct object *object, h
     uint64_t tail = load_acquire(&view->header->tail), head = load_acquire(&view->header->head);
 
     for (uint64_t position = head; position < tail && position - head <= view->mask; position++) {
-        hold_ref ref = load_acquire(ref_slot(view, position));
+        hold_ref ref = load_acquire(
+            (_Atomic hold_ref *)(view->slots + (position & view->mask) * view->stride));
 
         /* Once the head has passed, the slot may have a ref that is not published yet. */
         if (load_acquire(&view->header->head) <= position)

@@ -16,6 +16,9 @@
 
 #include "ipc/ring/ring.h"
 
+COLD int spsc_claim(shoal_ring *ring, struct ring_end *end, _Atomic shoal_peer *owner,
+                    _Atomic uint64_t *position, const char *role);
+
 /* These claim the end if need be, and return once position < limit. The caller wants `count`. */
 int spsc_await_room(shoal_ring *ring, uint64_t count, uint64_t timeout);
 int spsc_await_item(shoal_ring *ring, uint64_t count, uint64_t timeout);

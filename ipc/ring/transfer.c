@@ -1,6 +1,12 @@
 /* The public calls that move items: each checks its arguments and picks the kind of ring. */
+#include "ipc/ring/broadcast.h"
 #include "ipc/ring/mpmc.h"
 #include "ipc/ring/spsc.h"
+
+#define BY_KIND(verb, ring, ...)                                                    \
+    ((ring)->view.geometry.kind == SHOAL_RING_MPMC ? mpmc_##verb(ring, __VA_ARGS__) \
+     : likely(ring_is_spsc(&(ring)->view))         ? spsc_##verb(ring, __VA_ARGS__) \
+                                                   : broadcast_##verb(ring, __VA_ARGS__))
 
 static COLD int refuse(const shoal_ring *ring, bool tensors, size_t size)
 {
@@ -8,6 +14,11 @@ static COLD int refuse(const shoal_ring *ring, bool tensors, size_t size)
 
     if (rc)
         return rc;
+    if (ring->view.geometry.variable_length)
+        return fail(SHOAL_ERR_KIND,
+                    "ring '%s' carries records of any length; use shoal_ring_push_bytes() and "
+                    "shoal_ring_pop_bytes()",
+                    ring->object.name);
     if (tensors && ring->record_size)
         return fail(SHOAL_ERR_KIND, "ring '%s' carries records, not tensors", ring->object.name);
     if (!tensors && !ring->record_size)
@@ -20,10 +31,14 @@ static COLD int refuse(const shoal_ring *ring, bool tensors, size_t size)
     return fail(SHOAL_ERR_INVALID, "ring '%s': a pointer is NULL", ring->object.name);
 }
 
-/* A size of 0 stands for tensors. */
 HOT_INLINE bool accepts(const shoal_ring *ring, size_t size, const void *items)
 {
     return likely(ring && size == ring->record_size && items && !ring->object.domain->forked);
+}
+
+HOT_INLINE bool accepts_tensors(const shoal_ring *ring, const void *tensors)
+{
+    return likely(ring && ring->carries_tensors && tensors && !ring->object.domain->forked);
 }
 
 HOT_INLINE int status_of(int64_t moved)
@@ -40,14 +55,12 @@ static int report(int64_t moved, size_t *count)
 
 static NOINLINE int push_slowly(shoal_ring *ring, const void *record, uint64_t timeout)
 {
-    return status_of(ring_is_spsc(&ring->view) ? spsc_push(ring, record, 1, timeout)
-                                               : mpmc_push(ring, record, 1, timeout));
+    return status_of(BY_KIND(push, ring, record, 1, timeout));
 }
 
 static NOINLINE int pop_slowly(shoal_ring *ring, void *record, uint64_t timeout)
 {
-    return status_of(ring_is_spsc(&ring->view) ? spsc_pop(ring, record, 1, timeout)
-                                               : mpmc_pop(ring, record, 1, timeout));
+    return status_of(BY_KIND(pop, ring, record, 1, timeout));
 }
 
 int shoal_ring_push(shoal_ring *ring, const void *record, size_t size, uint64_t timeout)
@@ -81,9 +94,7 @@ int shoal_ring_push_burst(shoal_ring *ring, const void *records, size_t size, si
         return refuse(ring, false, size);
     if (!count)
         return report(0, pushed);
-    return report(ring_is_spsc(&ring->view) ? spsc_push(ring, records, count, timeout)
-                                            : mpmc_push(ring, records, count, timeout),
-                  pushed);
+    return report(BY_KIND(push, ring, records, count, timeout), pushed);
 }
 
 int shoal_ring_pop_burst(shoal_ring *ring, size_t size, size_t count, uint64_t timeout,
@@ -93,25 +104,19 @@ int shoal_ring_pop_burst(shoal_ring *ring, size_t size, size_t count, uint64_t t
         return refuse(ring, false, size);
     if (!count)
         return report(0, popped);
-    return report(ring_is_spsc(&ring->view) ? spsc_pop(ring, records, count, timeout)
-                                            : mpmc_pop(ring, records, count, timeout),
-                  popped);
+    return report(BY_KIND(pop, ring, records, count, timeout), popped);
 }
 
 static int enter_in_place(const shoal_ring *ring)
 {
     int rc = object_enter(ring);
 
-    if (!rc && unlikely(!ring_is_spsc(&ring->view) || !ring->record_size))
+    if (!rc && unlikely(ring->view.geometry.kind == SHOAL_RING_MPMC || !ring->record_size))
         return fail(SHOAL_ERR_KIND,
-                    "ring '%s': only the records of an SPSC ring can be used in place",
+                    "ring '%s': only fixed-size records on an SPSC or broadcast ring can be "
+                    "used in place",
                     ring->object.name);
     return rc;
-}
-
-static uint64_t next_position(const struct ring_end *end)
-{
-    return load_relaxed(&end->position) + 1;
 }
 
 static COLD int refuse_end(const shoal_ring *ring, const char *verb)
@@ -125,6 +130,8 @@ int shoal_ring_begin_push(shoal_ring *ring, uint64_t timeout, void **slot)
 {
     int rc = slot ? enter_in_place(ring) : fail_null("the output");
 
+    if (!rc && unlikely(ring_is_broadcast(&ring->view)))
+        return broadcast_begin_push(ring, timeout, slot);
     if (rc || (!spsc_ready(&ring->producer) && (rc = spsc_await_room(ring, 1, timeout))))
         return rc;
     ring->producer.begun = next_position(&ring->producer);
@@ -146,6 +153,8 @@ int shoal_ring_begin_pop(shoal_ring *ring, uint64_t timeout, const void **slot)
 {
     int rc = slot ? enter_in_place(ring) : fail_null("the output");
 
+    if (!rc && unlikely(ring_is_broadcast(&ring->view)))
+        return broadcast_begin_pop(ring, timeout, slot);
     if (rc || (!spsc_ready(&ring->consumer) && (rc = spsc_await_item(ring, 1, timeout))))
         return rc;
     ring->consumer.begun = next_position(&ring->consumer);
@@ -159,32 +168,31 @@ int shoal_ring_end_pop(shoal_ring *ring)
 
     if (rc || ring->consumer.begun != next_position(&ring->consumer))
         return rc ? rc : refuse_end(ring, "pop");
-    spsc_commit_pop(ring, 1);
+    if (unlikely(ring_is_broadcast(&ring->view)))
+        reader_advance(ring, 1);
+    else
+        spsc_commit_pop(ring, 1);
     return 0;
 }
 
 int shoal_ring_send_burst(shoal_ring *ring, const shoal_tensor *tensors, size_t count,
                           uint64_t timeout, size_t *sent)
 {
-    if (!accepts(ring, 0, tensors) || !sent)
+    if (!accepts_tensors(ring, tensors) || !sent)
         return refuse(ring, true, 0);
     if (!count)
         return report(0, sent);
-    return report(ring_is_spsc(&ring->view) ? spsc_send(ring, tensors, count, timeout)
-                                            : mpmc_send(ring, tensors, count, timeout),
-                  sent);
+    return report(BY_KIND(send, ring, tensors, count, timeout), sent);
 }
 
 int shoal_ring_recv_burst(shoal_ring *ring, size_t count, uint64_t timeout, shoal_tensor *tensors,
                           size_t *received)
 {
-    if (!accepts(ring, 0, tensors) || !received)
+    if (!accepts_tensors(ring, tensors) || !received)
         return refuse(ring, true, 0);
     if (!count)
         return report(0, received);
-    return report(ring_is_spsc(&ring->view) ? spsc_recv(ring, tensors, count, timeout)
-                                            : mpmc_recv(ring, tensors, count, timeout),
-                  received);
+    return report(BY_KIND(recv, ring, tensors, count, timeout), received);
 }
 
 int shoal_ring_send(shoal_ring *ring, shoal_tensor tensor, uint64_t timeout)

@@ -33,9 +33,11 @@
 #ifdef __SANITIZE_THREAD__
 #define fence_acquire() atomic_signal_fence(memory_order_acquire)
 #define fence_release() atomic_signal_fence(memory_order_release)
+#define fence_full() __sync_synchronize()
 #else
 #define fence_acquire() atomic_thread_fence(memory_order_acquire)
 #define fence_release() atomic_thread_fence(memory_order_release)
+#define fence_full() atomic_thread_fence(memory_order_seq_cst)
 #endif
 
 HOT_INLINE bool cas32(_Atomic uint32_t *word, uint32_t expected, uint32_t desired)

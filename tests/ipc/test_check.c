@@ -91,6 +91,35 @@ static void broken_names_and_rings(void **state)
     shoal_ring_close(spsc);
 }
 
+static void broken_broadcasts_and_lengths(void **state)
+{
+    for (shoal_ring_kind kind = SHOAL_RING_MPMC; kind <= SHOAL_RING_BROADCAST; kind++) {
+        struct ring_view *view;
+        shoal_ring *ring;
+        uint64_t *length;
+
+        assert_ok(shoal_ring_open(
+            *state, "ring", SHOAL_OPTIONS(ring, .kind = kind, .variable_length = true), &ring));
+        view = &ring->view;
+        if (ring_is_broadcast(view))
+            assert_ok(shoal_ring_subscribe(ring));
+        assert_ok(shoal_ring_push_bytes(ring, "short", 5, 0));
+        length = (uint64_t *)view->slots + (kind == SHOAL_RING_MPMC);
+        assert_noticed_when(*length, 241, "a length that is out of place");
+        if (ring_is_broadcast(view)) {
+            assert_noticed_when(*length, UINT64_MAX, "no hold");
+            assert_noticed_when(view->header->head, 2, "head at 2");
+            assert_noticed_when(view->header->tail, 1025, "tail at 1025");
+            assert_noticed_when(view->header->producer, NOBODY, "the writer of ring 'ring'");
+            assert_noticed_when(view->header->seats_used, 0, "hidden from the writer");
+            assert_noticed_when(view->seats[0].owner, NOBODY, "reader 0 of ring 'ring' is a peer");
+            assert_noticed_when(view->seats[0].position, 2, "ahead of the writer");
+        }
+        shoal_ring_close(ring);
+        assert_ok(shoal_domain_delete(*state, "ring"));
+    }
+}
+
 static void broken_leases_and_channels(void **state)
 {
     struct workqueue_header *header;
@@ -124,6 +153,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         domain_test(broken_holds_blocks_and_units),
         domain_test(broken_names_and_rings),
+        domain_test(broken_broadcasts_and_lengths),
         domain_test(broken_leases_and_channels),
     };
 
