@@ -4,7 +4,8 @@
  *
  * Buffers are plain pointers, and counts are in elements. If every rank's buffers lie in the
  * domain's tensors, a large message is read where it is; otherwise it passes through the group in
- * chunks. Either way a buffer is written only by the rank that passed it.
+ * chunks. Either way a buffer is written only by the rank that passed it. The one exception, and
+ * the fastest all-reduce, is shoal_group_allreduce_tensor().
  *
  * What can go wrong:
  *
@@ -95,6 +96,15 @@ SHOAL_API int shoal_group_allreduce(shoal_group *group, const void *input, size_
 SHOAL_API int shoal_group_reduce(shoal_group *group, const void *input, size_t count,
                                  shoal_dtype dtype, shoal_reduction reduction, int root,
                                  uint64_t timeout, void *output);
+
+/*
+ * All-reduces a whole tensor in place, with the same result. If all ranks use this call, each
+ * writes its part of the result straight into the others' tensors, which it holds meanwhile. So
+ * after SHOAL_ERR_PEER_DIED, or giving up, a slow rank may still write to the tensor: release it,
+ * which is safe, and do not use it again.
+ */
+SHOAL_API int shoal_group_allreduce_tensor(shoal_group *group, shoal_tensor tensor,
+                                           shoal_reduction reduction, uint64_t timeout);
 
 /* Several blocks in; rank r gets the reduction of everyone's block r. */
 SHOAL_API int shoal_group_reduce_scatter(shoal_group *group, const void *input, size_t count,

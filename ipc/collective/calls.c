@@ -103,14 +103,15 @@ static COLD int refuse(shoal_group *group, int status)
     return status;
 }
 
-static COLD int repeat(shoal_group *group, const struct arguments *arguments, uint64_t timeout)
+static COLD int repeat(shoal_group *group, const struct arguments *arguments, hold_ref tensor,
+                       uint64_t timeout)
 {
     const struct call *first = &group->call;
     struct call again;
 
     if (describe_call(group, arguments, &again) == 0 &&
         again.signature.word == first->signature.word && again.count == first->count &&
-        again.input == first->input && again.output == first->output)
+        again.input == first->input && again.output == first->output && tensor == first->tensor)
         return call_continue(group, timeout);
     if (atomic_load(&group->header->loss))
         return group_report_loss(group);
@@ -120,24 +121,42 @@ static COLD int repeat(shoal_group *group, const struct arguments *arguments, ui
                         operation_name(first->signature.operation));
 }
 
-HOT_INLINE int run(shoal_group *group, struct arguments arguments, uint64_t timeout)
+HOT_INLINE int run_entered(shoal_group *group, struct arguments arguments, hold_ref tensor,
+                           uint64_t timeout)
 {
-    int rc = object_enter(group);
+    int rc;
 
-    if (unlikely(rc < 0))
-        return rc;
     if (unlikely(group->unfinished)) {
         struct arguments copy = arguments; /* so that only this path keeps them in memory */
 
         if (group->call.signature.operation != OP_REFUSED)
-            return repeat(group, &copy, timeout);
+            return repeat(group, &copy, tensor, timeout);
         if ((rc = call_continue(group, timeout)) < 0)
             return rc;
     }
     if (unlikely((rc = describe_call(group, &arguments, &group->call)) < 0))
         return refuse(group, rc);
+    group->call.tensor = tensor;
     call_begin(group);
     return call_continue(group, timeout);
+}
+
+HOT_INLINE int run(shoal_group *group, struct arguments arguments, uint64_t timeout)
+{
+    int rc = object_enter(group);
+
+    return unlikely(rc < 0) ? rc : run_entered(group, arguments, 0, timeout);
+}
+
+static COLD int refuse_tensor(shoal_group *group, shoal_tensor tensor, uint64_t timeout)
+{
+    int rc;
+
+    if (group->unfinished && group->call.signature.operation == OP_REFUSED &&
+        (rc = call_continue(group, timeout)) < 0)
+        return rc;
+    rc = tensor_refuse(group->object.domain, tensor);
+    return group->unfinished ? rc : refuse(group, rc);
 }
 
 int shoal_group_barrier(shoal_group *group, uint64_t timeout)
@@ -161,6 +180,26 @@ int shoal_group_allreduce(shoal_group *group, const void *input, size_t count, s
                                   count,        dtype,     reduction, 0,    output};
 
     return run(group, arguments, timeout);
+}
+
+int shoal_group_allreduce_tensor(shoal_group *group, shoal_tensor tensor, shoal_reduction reduction,
+                                 uint64_t timeout)
+{
+    struct arguments arguments = {
+        .operation = OP_ALLREDUCE, .reduces = true, .reduction = reduction};
+    shoal_tensor_info info;
+    hold_ref ref;
+    int rc = object_enter(group);
+
+    if (unlikely(rc < 0))
+        return rc;
+    if (unlikely(tensor_ref(group->object.heap, tensor, &ref) ||
+                 shoal_tensor_describe(tensor, &info)))
+        return refuse_tensor(group, tensor, timeout);
+    arguments.input = arguments.output = info.data;
+    arguments.dtype = info.dtype;
+    arguments.count = info.bytes >> __builtin_ctzl(shoal_dtype_size(info.dtype));
+    return run_entered(group, arguments, ref, timeout);
 }
 
 int shoal_group_reduce(shoal_group *group, const void *input, size_t count, shoal_dtype dtype,

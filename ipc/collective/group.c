@@ -203,6 +203,7 @@ void shoal_group_close(shoal_group *group)
         group_probe(group);
         end_group(group->header, group->rank, LOSS_LEFT);
         object_delete(&group->object);
+        transfer_release_holds(group);
     }
     object_close(&group->object);
     free(group);

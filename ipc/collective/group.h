@@ -10,8 +10,9 @@
  * again before waiting for n + 1. The first round of a call carries its signature, so all ranks see
  * a disagreement in the same round, and stay in step.
  *
- * Invariants. A seat is taken once and never given back. Only its occupant writes its messages and
- * its buffers. No rank is more than one round ahead of another.
+ * Invariants. A seat is taken once and never given back. Only its occupant writes its messages, and
+ * others write its buffers only while they hold the tensor. No rank is more than one round ahead of
+ * another.
  *
  * Commit points. Joining is one compare-and-swap on a seat, posting is one store, and ending the
  * group is one compare-and-swap on `loss`.
@@ -54,6 +55,7 @@ _Static_assert(SHOAL_MAX_RANKS <= 256, "a rank fits in a byte");
 /* Where a rank's buffers lie in the segment. */
 struct offer {
     uint64_t input, output;
+    hold_ref tensor; /* if the others may write to it */
     bool in_arena;
 };
 
@@ -64,6 +66,7 @@ struct message {
     union {
         uint8_t data[CACHE_LINE - 16]; /* the smallest inputs */
         struct offer offer;            /* for large ones */
+        bool holding;                  /* in the second round of PATH_SHARED */
     };
 };
 
@@ -131,6 +134,7 @@ enum path {
     PATH_SMALL,  /* one round: every rank reads all that it needs of the others' copies */
     PATH_STAGED, /* piece by piece through the stages */
     PATH_DIRECT, /* piece by piece from the others' own buffers */
+    PATH_SHARED, /* each rank reduces one slice of all the tensors, and writes it to all */
 };
 
 /* One collective, and how far it has come. A buffer that this rank does not use is NULL. */
@@ -139,7 +143,8 @@ struct call {
     uint64_t count;
     const uint8_t *input;
     uint8_t *output;
-    uint64_t block; /* in bytes */
+    hold_ref tensor; /* that both are, if the caller has named it */
+    uint64_t block;  /* in bytes */
     uint32_t input_blocks, output_blocks;
 
     /* See transfer.c. */
@@ -163,6 +168,8 @@ struct shoal_group {
     _Atomic uint64_t last_probe;
     const uint8_t *sources[SHOAL_MAX_RANKS]; /* of the fold under way */
     struct offer offers[SHOAL_MAX_RANKS];    /* of the call under way */
+    hold_ref holds[SHOAL_MAX_RANKS];         /* on the tensors of PATH_SHARED */
+    uint32_t hold_count;
     struct topology topology;
 };
 
@@ -203,3 +210,5 @@ const char *operation_name(enum operation operation);
 /* The work before a call's first round, and that after each of its rounds. */
 void transfer_begin(shoal_group *group);
 void transfer_advance(shoal_group *group);
+
+void transfer_release_holds(shoal_group *group);

@@ -191,6 +191,16 @@ static vector_kernel *const vector_kernels[ISA_COUNT] = {
 #endif
 };
 
+static void write_back(const struct fold *fold, size_t done)
+{
+    size_t size = reducible_size(fold->to), offset = done * size;
+
+    for (uint32_t s = 0; s < fold->source_count; s++)
+        if (fold->sources[s] != fold->output)
+            memcpy((uint8_t *)fold->sources[s] + offset, fold->output + offset,
+                   (fold->count - done) * size);
+}
+
 /* Out of line, so that the compiler cannot move arithmetic past a change of mode. */
 static NOINLINE void fold_all(enum isa isa, const struct fold *fold)
 {
@@ -202,6 +212,8 @@ static NOINLINE void fold_all(enum isa isa, const struct fold *fold)
         fold_doubles(fold, done);
     else
         fold_floats(fold, done);
+    if (fold->write_back)
+        write_back(fold, done);
 }
 
 void fold_run(enum isa isa, const struct fold *fold)

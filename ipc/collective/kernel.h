@@ -15,6 +15,7 @@ struct fold {
     shoal_dtype from, to;
     size_t count;
     uint8_t *output; /* apart from the sources, or one of them */
+    bool write_back; /* the output is one of the sources, and all the others get the result too */
 };
 
 /* Does as many elements as suit it, from the first on, and returns their number. */

@@ -100,6 +100,14 @@ VECTOR_INLINE vector vector_divide(shoal_dtype dtype, vector total, uint32_t div
 /* Sources lie in other cores' caches, whence the processor does not fetch far enough ahead. */
 #define READ_AHEAD (2 * KiB)
 
+VECTOR_INLINE void read_ahead(const uint8_t *address, bool write_back)
+{
+    if (write_back)
+        prefetch_for_write(address);
+    else
+        __builtin_prefetch(address);
+}
+
 /* `fold` is a copy, which the stores cannot be suspected of changing. */
 VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype to,
                                shoal_reduction reduction)
@@ -114,16 +122,20 @@ VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype t
         size_t ahead = min_u64(offset + READ_AHEAD, (end - 1) * reducible_size(from));
         vector total = vector_load(first + offset, from);
 
-        __builtin_prefetch(first + ahead);
+        read_ahead(first + ahead, fold.write_back);
         for (uint32_t s = 1; s < fold.source_count; s++) {
             vector next = vector_load(fold.sources[s] + offset, from);
 
-            __builtin_prefetch(fold.sources[s] + ahead);
+            read_ahead(fold.sources[s] + ahead, fold.write_back);
             total = vector_combine(from, reduction, total, next);
         }
         if (reduction == SHOAL_MEAN)
             total = vector_divide(from, total, fold.divisor);
-        vector_store(fold.output + i * reducible_size(to), to, total);
+        if (fold.write_back)
+            for (uint32_t s = 0; s < fold.source_count; s++)
+                vector_store((uint8_t *)fold.sources[s] + offset, to, total);
+        else
+            vector_store(fold.output + i * reducible_size(to), to, total);
     }
     return end;
 }
@@ -160,7 +172,7 @@ VECTOR_INLINE size_t fold_vectors(const struct fold *fold)
 
     for (uint32_t s = 0; s < fold->source_count; s++)
         for (size_t offset = 0; offset < start; offset += CACHE_LINE)
-            __builtin_prefetch(fold->sources[s] + offset);
+            read_ahead(fold->sources[s] + offset, fold->write_back);
     switch (fold->from == SHOAL_FLOAT32 ? fold->to : fold->from) {
     case SHOAL_UINT8:
         return fold_typed(fold, SHOAL_UINT8, SHOAL_UINT8);

@@ -15,6 +15,10 @@
  * A rank that dies or gives up may have its buffers reused while others still read them. So nobody
  * writes to another's buffer, and a direct call ends with two more rounds. The first says "I have
  * read all I need", and the second "my buffers were intact until you all had".
+ *
+ * An all-reduce of named tensors is the exception, and has no pieces. In its second round the ranks
+ * say that they hold each other's tensors, which then cannot be reused. In the third they say that
+ * they have written their slices into all of them.
  */
 #include "ipc/collective/group.h"
 
@@ -74,7 +78,7 @@ HOT_INLINE const uint8_t *input_of(const shoal_group *group, uint32_t rank, stru
 
     if (rank == group->rank)
         return call->input + input_offset(call, share);
-    if (call->path == PATH_DIRECT)
+    if (call->path >= PATH_DIRECT)
         return domain_at(group->object.domain,
                          group->offers[rank].input + input_offset(call, share));
     return input_copy(group, rank, group->round) + share.index * call->stride;
@@ -297,22 +301,31 @@ static struct offer make_offer(const shoal_group *group)
         (call->signature.operation == OP_ALLTOALL && call->input == call->output))
         return (struct offer){.in_arena = false};
     return (struct offer){call->input ? heap_offset_of(heap, call->input) : 0,
-                          call->output ? heap_offset_of(heap, call->output) : 0, true};
+                          call->output ? heap_offset_of(heap, call->output) : 0, call->tensor,
+                          true};
 }
 
-/* Every rank comes to the same plan, since it sees the same offers. */
-static void plan(shoal_group *group)
+/* Every rank comes to the same choice, since it sees the same offers. */
+static void choose_path(shoal_group *group)
 {
     struct call *call = &group->call;
-    uint64_t piece_bytes;
 
-    call->path = PATH_DIRECT;
+    call->by_node = reduces_by_node(group);
+    call->path = call->by_node ? PATH_DIRECT : PATH_SHARED;
     for (uint32_t rank = 0; rank < group->size; rank++) {
         group->offers[rank] = message_of(group, rank, group->round)->offer;
         if (!group->offers[rank].in_arena)
             call->path = PATH_STAGED;
+        else if (!group->offers[rank].tensor && call->path == PATH_SHARED)
+            call->path = PATH_DIRECT;
     }
-    call->by_node = reduces_by_node(group);
+}
+
+static void plan_pieces(shoal_group *group)
+{
+    struct call *call = &group->call;
+    uint64_t piece_bytes;
+
     /* Two ranks read as much unsliced, but only copies are safe from being overwritten meanwhile.
      */
     call->sliced = call->signature.reduction && call->input_blocks == 1 &&
@@ -329,6 +342,69 @@ static void plan(shoal_group *group)
     call->pieces = (call->block + piece_bytes - 1) / piece_bytes;
     call->rounds =
         call->pieces + call->by_node + call->sliced + (call->path == PATH_STAGED ? 1 : 2);
+}
+
+/* False if a tensor has gone, or the domain is out of holds. */
+static bool take_holds(shoal_group *group)
+{
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        if (rank == group->rank)
+            continue;
+        if (hold_retain(group->object.heap, group->offers[rank].tensor,
+                        &group->holds[group->hold_count]))
+            return false;
+        group->hold_count++;
+    }
+    return true;
+}
+
+void transfer_release_holds(shoal_group *group)
+{
+    while (group->hold_count)
+        hold_release(group->object.heap, group->holds[--group->hold_count]);
+}
+
+static bool all_are_holding(const shoal_group *group)
+{
+    for (uint32_t rank = 0; rank < group->size; rank++)
+        if (!message_of(group, rank, group->round)->holding)
+            return false;
+    return true;
+}
+
+static void reduce_for_all(shoal_group *group)
+{
+    struct call *call = &group->call;
+    struct share share;
+    struct fold fold;
+
+    call->sliced = true;
+    call->stride = align_up((call->block + group->size - 1) / group->size, LINE_PAIR);
+    share = share_of(group, 0, group->rank);
+    fold = fold_for(group, share, call->output + share.start);
+    fold.write_back = true;
+    for (uint32_t rank = 0; rank < group->size; rank++)
+        group->sources[rank] = input_of(group, rank, share);
+    fold_run(group->isa, &fold);
+}
+
+/* If some rank cannot hold the tensors, the call starts over as a direct one. */
+static void advance_shared(shoal_group *group)
+{
+    struct call *call = &group->call;
+
+    if (call->rounds_done == 1) {
+        call->rounds = 3;
+        message_of(group, group->rank, group->round + 1)->holding = take_holds(group);
+    } else if (call->rounds_done == 2) {
+        if (all_are_holding(group)) {
+            reduce_for_all(group);
+        } else {
+            call->path = PATH_DIRECT;
+            call->rounds_done = 1;
+        }
+        transfer_release_holds(group);
+    }
 }
 
 void transfer_begin(shoal_group *group)
@@ -360,6 +436,12 @@ void transfer_advance(shoal_group *group)
         return;
     }
     if (call->rounds_done == 1)
-        plan(group);
+        choose_path(group);
+    if (call->path == PATH_SHARED)
+        advance_shared(group);
+    if (call->path == PATH_SHARED)
+        return;
+    if (call->rounds_done == 1)
+        plan_pieces(group);
     run_phases(group, call->rounds_done - 1);
 }

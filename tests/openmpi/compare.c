@@ -97,8 +97,8 @@ static void divide(shoal_dtype dtype, size_t count, void *array)
 /* From what MPI is given to `dtype`. */
 static void convert(shoal_dtype dtype, const uint8_t *from, size_t count, uint8_t *to)
 {
-    fold_run(ISA_SCALAR,
-             &(struct fold){&from, 1, 1, SHOAL_SUM, accumulator_of(dtype), dtype, count, to});
+    fold_run(ISA_SCALAR, &(struct fold){&from, 1, 1, SHOAL_SUM, accumulator_of(dtype), dtype, count,
+                                        to, false});
 }
 
 /* Returns how many elements of output this rank has. */

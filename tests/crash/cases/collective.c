@@ -8,7 +8,11 @@
 struct collective {
     const char *name;
     size_t count; /* 0 for a barrier */
-    bool in_arena;
+    enum {
+        PRIVATE,
+        IN_ARENA,
+        AS_TENSOR
+    } buffer;
     bool second_half; /* the victim has made the call once already, and timed out */
 };
 
@@ -46,7 +50,7 @@ static void get_ready(struct trial *trial)
     const struct collective *call = trial->variant;
 
     open_group(trial);
-    if (call->in_arena) {
+    if (call->buffer != PRIVATE) {
         assert_ok(shoal_tensor_alloc(trial->domain, SHOAL_FLOAT32, 1, &(int64_t){LONG_COUNT}, NULL,
                                      &tensor));
         values = shoal_tensor_data(tensor);
@@ -62,9 +66,12 @@ static void advance(struct trial *trial)
 
     if (status != SHOAL_TIMED_OUT)
         return;
-    status = call->count ? shoal_group_allreduce(group, values, call->count, SHOAL_FLOAT32,
-                                                 SHOAL_SUM, 0, values)
-                         : shoal_group_barrier(group, 0);
+    if (call->buffer == AS_TENSOR)
+        status = shoal_group_allreduce_tensor(group, tensor, SHOAL_SUM, 0);
+    else
+        status = call->count ? shoal_group_allreduce(group, values, call->count, SHOAL_FLOAT32,
+                                                     SHOAL_SUM, 0, values)
+                             : shoal_group_barrier(group, 0);
 }
 
 static void begin(struct trial *trial)
@@ -80,11 +87,14 @@ static void conclude(struct trial *trial)
     advance(trial);
     for (size_t i = 0; i < call->count && status == SHOAL_OK; i++)
         assert_that(values[i] == (float)(3 * i));
-    if (status == SHOAL_ERR_PEER_DIED && trial->mode != CRASH_STOP)
+    if (status == SHOAL_ERR_PEER_DIED && (trial->mode != CRASH_STOP || call->buffer == AS_TENSOR))
         assert_error(shoal_group_barrier(group, 0), SHOAL_ERR_PEER_DIED, "rank 1");
     else if (status != SHOAL_OK)
         assert_status(status, SHOAL_TIMED_OUT);
     assert_ok(shoal_tensor_release(tensor));
+    /* An unfinished call may hold the other rank's tensor. */
+    if (call->buffer == AS_TENSOR)
+        close_group(trial);
 }
 
 /* Whatever has happened, the name serves for a new group. */
@@ -163,7 +173,7 @@ static void add_call(const struct collective *call)
                              .meanwhile = advance,
                              .verdict = judge_call,
                              .clean_up = form_again,
-                             .no_outcome = call->in_arena && !call->second_half,
+                             .no_outcome = call->buffer != PRIVATE && !call->second_half,
                              .variant = call},
         "collective/%s", call->name);
 }
@@ -171,11 +181,13 @@ static void add_call(const struct collective *call)
 CRASH_CASES
 {
     static const struct collective allreduces[] = {
-        {"allreduce-line", 3, false, false},
-        {"allreduce-small", 100, false, false},
-        {"allreduce-staged", LONG_COUNT, false, false},
-        {"allreduce-direct-start", LONG_COUNT, true, false},
-        {"allreduce-direct-end", LONG_COUNT, true, true},
+        {"allreduce-line", 3, PRIVATE, false},
+        {"allreduce-small", 100, PRIVATE, false},
+        {"allreduce-staged", LONG_COUNT, PRIVATE, false},
+        {"allreduce-direct-start", LONG_COUNT, IN_ARENA, false},
+        {"allreduce-direct-end", LONG_COUNT, IN_ARENA, true},
+        {"allreduce-tensor-start", LONG_COUNT, AS_TENSOR, false},
+        {"allreduce-tensor-end", LONG_COUNT, AS_TENSOR, true},
     };
 
     add_forming("create", NULL);

@@ -106,7 +106,7 @@ static inline struct job sum_of(size_t count, bool in_arena)
                         .in_arena = in_arena};
 }
 
-static inline size_t block_of(const struct job *job)
+static inline size_t block_bytes(const struct job *job)
 {
     return job->count * shoal_dtype_size(job->dtype);
 }
@@ -116,7 +116,7 @@ static inline size_t input_bytes(const struct job *job, int size)
     bool many = job->operation == OP_REDUCE_SCATTER || job->operation == OP_SCATTER ||
                 job->operation == OP_ALLTOALL;
 
-    return block_of(job) * (many ? size : 1);
+    return block_bytes(job) * (many ? size : 1);
 }
 
 static inline size_t output_bytes(const struct job *job, int size)
@@ -124,7 +124,7 @@ static inline size_t output_bytes(const struct job *job, int size)
     bool many = job->operation == OP_GATHER || job->operation == OP_ALLGATHER ||
                 job->operation == OP_ALLTOALL;
 
-    return block_of(job) * (many ? size : 1);
+    return block_bytes(job) * (many ? size : 1);
 }
 
 /* A rank's input: in every floating dtype, finite numbers of mixed sign and magnitude. */
@@ -142,7 +142,7 @@ static inline const uint8_t *input_for(int rank)
 static inline void job_prepare(const struct rank *self, struct job *job)
 {
     size_t in = input_bytes(job, self->size), out = output_bytes(job, self->size);
-    size_t skew = job->skew * shoal_dtype_size(job->dtype), own = self->rank * block_of(job);
+    size_t skew = job->skew * shoal_dtype_size(job->dtype), own = self->rank * block_bytes(job);
     uint8_t *memory = (job->in_arena ? self->arena_memory : self->private_memory) + skew;
 
     assert_that(max_u64(in, out) + skew + GUARD <= MOST_BYTES);
@@ -194,10 +194,11 @@ static inline void model_reduction(const struct job *job, int size, size_t offse
     const uint8_t *members[MOST_RANKS], *nodes[MOST_RANKS];
     bool mean = job->reduction == SHOAL_MEAN;
     const uint32_t *localities = mean && is_integer(job->dtype) ? NULL : job->localities;
-    struct fold within = {members,    0,          size,       job->reduction,
-                          job->dtype, job->dtype, job->count, result};
-    struct fold across = {nodes,      0,          size,  job->reduction, accumulator_of(job->dtype),
-                          job->dtype, job->count, result};
+    struct fold within = {members,    0,          size,   job->reduction, job->dtype,
+                          job->dtype, job->count, result, false};
+    struct fold across = {
+        nodes,      0,          size,   job->reduction, accumulator_of(job->dtype),
+        job->dtype, job->count, result, false};
     unsigned seen = 0;
 
     for (int lowest = 0; lowest < size; lowest++) {
@@ -224,7 +225,7 @@ static inline void model_reduction(const struct job *job, int size, size_t offse
 /* False if the rank has no output. */
 static inline bool model(const struct job *job, int rank, int size, uint8_t *result)
 {
-    size_t block = block_of(job), own = input_bytes(job, size) > block ? rank * block : 0;
+    size_t block = block_bytes(job), own = input_bytes(job, size) > block ? rank * block : 0;
 
     if ((job->operation == OP_REDUCE || job->operation == OP_GATHER) && rank != job->root)
         return false;

@@ -18,7 +18,8 @@ static void fold_elements(shoal_dtype from, shoal_dtype to, shoal_reduction redu
 
     for (uint32_t i = 0; i < count; i++)
         sources[i] = (const uint8_t *)elements + i * reducible_size(from);
-    fold_run(ISA_SCALAR, &(struct fold){sources, count, count, reduction, from, to, 1, result});
+    fold_run(ISA_SCALAR,
+             &(struct fold){sources, count, count, reduction, from, to, 1, result, false});
 }
 
 #define assert_folds(type, dtype, reduction, expected, ...)                              \
@@ -147,6 +148,24 @@ static void fill(uint16_t *words, size_t count, uint64_t *seed)
     }
 }
 
+static void compare_written_back(enum isa isa, struct fold fold, const uint8_t *expected)
+{
+    static uint8_t copies[MOST_SOURCES][8 * MOST_ELEMENTS + 1];
+    const uint8_t *sources[MOST_SOURCES];
+    size_t bytes = fold.count * reducible_size(fold.to);
+
+    for (uint32_t s = 0; s < fold.source_count; s++) {
+        sources[s] = memcpy(copies[s], fold.sources[s], bytes);
+        copies[s][bytes] = 0;
+    }
+    fold.sources = sources;
+    fold.output = copies[fold.source_count / 2];
+    fold.write_back = true;
+    fold_run(isa, &fold);
+    for (uint32_t s = 0; s < fold.source_count; s++)
+        assert_that(!memcmp(copies[s], expected, bytes) && !copies[s][bytes]);
+}
+
 static void compare_fold(enum isa isa, struct fold fold)
 {
     static uint8_t expected[8 * MOST_ELEMENTS + 1], found[sizeof(expected)];
@@ -160,6 +179,8 @@ static void compare_fold(enum isa isa, struct fold fold)
     if (memcmp(found, expected, sizeof(found)))
         fail_msg("dtype %d to %d, reduction %d, %u sources of %zu\n", fold.from, fold.to,
                  fold.reduction, fold.source_count, fold.count);
+    if (fold.from == fold.to)
+        compare_written_back(isa, fold, expected + 1);
 }
 
 static void compare_with_scalar(enum isa isa)
@@ -188,7 +209,7 @@ static void compare_with_scalar(enum isa isa)
             for (uint32_t n = 1; n <= MOST_SOURCES; n++)
                 for (size_t c = 0; c < ARRAY_SIZE(counts); c++)
                     compare_fold(isa, (struct fold){sources, n, n, reduction, pairs[p][0],
-                                                    pairs[p][1], counts[c], NULL});
+                                                    pairs[p][1], counts[c], NULL, false});
     }
 }
 
