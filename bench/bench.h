@@ -52,7 +52,7 @@ struct match {
     const struct contender *rival; /* NULL if it was not built */
     size_t bytes;                  /* of a record, a tensor or a buffer */
     int processes;                 /* 2 by default */
-    int items;                     /* that one iteration moves, over all ranks; 1 by default */
+    int items; /* that one iteration moves, over all ranks (1 by default), or that lie queued */
 };
 
 extern const struct match matches[];

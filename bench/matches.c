@@ -40,7 +40,9 @@ const struct match matches[] = {
     MATCH(allreduce_private, "4 KiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 4 * KiB),
     MATCH(allreduce_private, "1 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = MiB),
     MATCH(allreduce_private, "64 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 64 * MiB),
-    MATCH(recovery, "median", DELAY, "pidfd", pidfd_recovery, .processes = 2),
+    MATCH(recovery, "empty", DELAY, "pidfd", pidfd_recovery, .items = 0),
+    MATCH(recovery, "100k", DELAY, "pidfd", pidfd_recovery, .items = 100000),
+    MATCH(recovery, "1M", DELAY, "pidfd", pidfd_recovery, .items = 1000000),
 };
 
 const size_t match_count = ARRAY_SIZE(matches);

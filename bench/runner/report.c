@@ -11,7 +11,7 @@
 /* Only for the table's columns `near` and `far`. */
 #define FAR_NANOSECONDS 300
 
-#define ROW "%-17s %-9s %-8s %11s %11s %7s  %-11s %7s  %-10s %s\n"
+#define ROW "%-17s %-11s %-8s %11s %11s %7s  %-11s %7s  %-10s %s\n"
 
 struct text {
     char chars[32];
@@ -152,8 +152,12 @@ void report_pairs(const struct match *match, const struct pair *pairs, size_t co
         summarise(pairs, count, false, &summary);
     }
     add_row(match, match->label, &summary, 0.5);
-    if (match->measure == DELAY)
-        add_row(match, "worst", &summary, 1);
+    if (match->measure == DELAY) {
+        char label[32];
+
+        (void)snprintf(label, sizeof(label), "%s worst", match->label);
+        add_row(match, label, &summary, 1);
+    }
     warn_if_disturbed(match, pairs, count);
 }
 

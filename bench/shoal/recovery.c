@@ -28,17 +28,33 @@ static struct scene {
 static shoal_workqueue *queue;
 
 /* With a window of one, the victim's lease is the only work there is. */
-static void open_queue(void)
+static void open_queue(shoal_domain *domain)
 {
-    check(shoal_workqueue_open(open_domain(), "work",
+    check(shoal_workqueue_open(domain, "work",
                                SHOAL_OPTIONS(workqueue, .count = UINT32_MAX, .window = 1), &queue));
+}
+
+/* Recovery has to look at each of these twice over: in its ring, and in the table of holds. */
+static void queue_tensors(shoal_domain *domain, uint32_t count)
+{
+    shoal_ring *ring;
+
+    check(shoal_ring_open(domain, "tensors", SHOAL_OPTIONS(ring, .capacity = count), &ring));
+    for (uint32_t i = 0; i < count; i++)
+        check(shoal_ring_send(ring, wrap_number(domain, sizeof(uint64_t), i), 0));
 }
 
 static void setup(struct worker *worker)
 {
+    shoal_domain *domain;
+
     scene = worker->shared;
-    if (worker->rank == WAITER)
-        open_queue();
+    if (worker->rank != WAITER)
+        return;
+    domain = open_domain();
+    open_queue(domain);
+    if (worker->match->items)
+        queue_tensors(domain, (uint32_t)worker->match->items);
 }
 
 static shoal_lease take(const struct worker *worker, uint64_t attempt)
@@ -60,7 +76,7 @@ static pid_t start_victim(const struct worker *worker)
     pid_t victim = must(fork(), "fork");
     if (victim == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        open_queue();
+        open_queue(open_domain());
         take(worker, 1);
         must(write(ends[1], &ready, 1), "write");
         for (;;)
