@@ -100,12 +100,12 @@ VECTOR_INLINE vector vector_divide(shoal_dtype dtype, vector total, uint32_t div
 /* Sources lie in other cores' caches, whence the processor does not fetch far enough ahead. */
 #define READ_AHEAD (2 * KiB)
 
-VECTOR_INLINE void read_ahead(const uint8_t *address, bool write_back)
+VECTOR_INLINE void read_ahead(const struct fold *fold, const uint8_t *source, size_t offset)
 {
-    if (write_back)
-        prefetch_for_write(address);
+    if (fold->write_back && source != fold->output)
+        prefetch_for_write(source + offset);
     else
-        __builtin_prefetch(address);
+        __builtin_prefetch(source + offset);
 }
 
 /* `fold` is a copy, which the stores cannot be suspected of changing. */
@@ -122,11 +122,11 @@ VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype t
         size_t ahead = min_u64(offset + READ_AHEAD, (end - 1) * reducible_size(from));
         vector total = vector_load(first + offset, from);
 
-        read_ahead(first + ahead, fold.write_back);
+        read_ahead(&fold, first, ahead);
         for (uint32_t s = 1; s < fold.source_count; s++) {
             vector next = vector_load(fold.sources[s] + offset, from);
 
-            read_ahead(fold.sources[s] + ahead, fold.write_back);
+            read_ahead(&fold, fold.sources[s], ahead);
             total = vector_combine(from, reduction, total, next);
         }
         if (reduction == SHOAL_MEAN)
@@ -140,20 +140,34 @@ VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype t
     return end;
 }
 
+/* With two sources, the usual case, the loops over them unroll and they stay in registers. */
+VECTOR_INLINE size_t fold_sources(struct fold fold, shoal_dtype from, shoal_dtype to,
+                                  shoal_reduction reduction)
+{
+    const uint8_t *pair[2];
+
+    if (fold.source_count != 2 || from != to)
+        return fold_loop(fold, from, to, reduction);
+    memcpy(pair, fold.sources, sizeof(pair));
+    fold.sources = pair;
+    fold.source_count = 2;
+    return fold_loop(fold, from, to, reduction);
+}
+
 VECTOR_INLINE size_t fold_typed(const struct fold *fold, shoal_dtype from, shoal_dtype to)
 {
     switch (fold->reduction) {
     case SHOAL_SUM:
-        return fold_loop(*fold, from, to, SHOAL_SUM);
+        return fold_sources(*fold, from, to, SHOAL_SUM);
     case SHOAL_PRODUCT:
-        return fold_loop(*fold, from, to, SHOAL_PRODUCT);
+        return fold_sources(*fold, from, to, SHOAL_PRODUCT);
     case SHOAL_MIN:
-        return fold_loop(*fold, from, to, SHOAL_MIN);
+        return fold_sources(*fold, from, to, SHOAL_MIN);
     case SHOAL_MAX:
-        return fold_loop(*fold, from, to, SHOAL_MAX);
+        return fold_sources(*fold, from, to, SHOAL_MAX);
     default:
         /* No instruction set divides vectors of integers. */
-        return is_integer(from) ? 0 : fold_loop(*fold, from, to, SHOAL_MEAN);
+        return is_integer(from) ? 0 : fold_sources(*fold, from, to, SHOAL_MEAN);
     }
 }
 
@@ -172,7 +186,7 @@ VECTOR_INLINE size_t fold_vectors(const struct fold *fold)
 
     for (uint32_t s = 0; s < fold->source_count; s++)
         for (size_t offset = 0; offset < start; offset += CACHE_LINE)
-            read_ahead(fold->sources[s] + offset, fold->write_back);
+            read_ahead(fold, fold->sources[s], offset);
     switch (fold->from == SHOAL_FLOAT32 ? fold->to : fold->from) {
     case SHOAL_UINT8:
         return fold_typed(fold, SHOAL_UINT8, SHOAL_UINT8);
