@@ -20,6 +20,15 @@ enum stamp {
     NEWCOMER = 0x100,
 };
 
+enum name {
+    MPMC,
+    SPSC,
+    WIDE,
+    WORK,
+    KEYS,
+    DOOMED
+};
+
 static const char *const names[] = {"mpmc", "spsc", "wide", "work", "keys", "doomed"};
 
 static shoal_ring *mpmc, *spsc, *wide, *doomed;
@@ -39,24 +48,24 @@ static void open_all(struct trial *trial)
 {
     shoal_domain *domain = trial->domain;
 
-    assert_ok(shoal_ring_open(domain, names[0], SHOAL_OPTIONS(ring, .capacity = 4), &mpmc));
-    assert_ok(shoal_ring_open(domain, names[1],
+    assert_ok(shoal_ring_open(domain, names[MPMC], SHOAL_OPTIONS(ring, .capacity = 4), &mpmc));
+    assert_ok(shoal_ring_open(domain, names[SPSC],
                               SHOAL_OPTIONS(ring, .kind = SHOAL_RING_SPSC, .capacity = 2), &spsc));
     assert_ok(shoal_ring_open(
-        domain, names[2],
+        domain, names[WIDE],
         SHOAL_OPTIONS(ring, .capacity = 2, .record_size = 8 * WIDE_WORDS, .writers = WRITERS),
         &wide));
     assert_ok(shoal_workqueue_open(
-        domain, names[3], SHOAL_OPTIONS(workqueue, .count = ITEMS, .max_leases = 4), &queue));
+        domain, names[WORK], SHOAL_OPTIONS(workqueue, .count = ITEMS, .max_leases = 4), &queue));
     assert_ok(shoal_rendezvous_open(
-        domain, names[4], SHOAL_OPTIONS(rendezvous, .channels = 2, .depth = 2), &rendezvous));
+        domain, names[KEYS], SHOAL_OPTIONS(rendezvous, .channels = 2, .depth = 2), &rendezvous));
 }
 
 static void set_up(struct trial *trial)
 {
     open_all(trial);
     assert_ok(
-        shoal_ring_open(trial->domain, names[5], SHOAL_OPTIONS(ring, .capacity = 2), &doomed));
+        shoal_ring_open(trial->domain, names[DOOMED], SHOAL_OPTIONS(ring, .capacity = 2), &doomed));
     shoal_ring_close(doomed);
 }
 
@@ -86,7 +95,7 @@ static void live(struct trial *trial)
     assert_ok(shoal_workqueue_take(queue, 0, &message.lease));
     assert_ok(shoal_rendezvous_send(rendezvous, KEY, sizeof(KEY), &message, 0));
     stamp_tensor(kept[0], LAST_WORD);
-    assert_ok(shoal_ring_open(trial->domain, names[5], NULL, &doomed));
+    assert_ok(shoal_ring_open(trial->domain, names[DOOMED], NULL, &doomed));
     assert_ok(shoal_ring_send(doomed, stamped_tensor(trial->domain, SMALL, PRIVATE), 0));
 }
 
@@ -94,6 +103,11 @@ static void send_last_word(struct trial *trial)
 {
     (void)trial;
     status = shoal_ring_send(mpmc, kept[0], 0);
+}
+
+static void delete_doomed(struct trial *trial)
+{
+    status = shoal_domain_delete(trial->domain, names[DOOMED]);
 }
 
 static void stage(struct trial *trial)
@@ -127,7 +141,7 @@ static void leave(struct trial *trial)
 {
     shoal_ring *other;
 
-    assert_ok(shoal_ring_open(trial->domain, names[1], NULL, &other));
+    assert_ok(shoal_ring_open(trial->domain, names[SPSC], NULL, &other));
     assert_status(shoal_ring_send(other, kept[0], 0), SHOAL_ERR_BUSY);
     release_stamped(kept[0], NEWCOMER + PRIVATE);
     release_stamped(kept[1], NEWCOMER + PRIVATE);
@@ -191,7 +205,9 @@ static int verdict(struct trial *trial)
     release_stamped(shared, SHARED);
     judge_rings();
     judge_leases();
-    assert_ok(shoal_domain_delete(trial->domain, names[5]));
+    delete_doomed(trial);
+    if (status != SHOAL_ERR_NOT_FOUND)
+        assert_ok(status);
     return 0;
 }
 
@@ -211,7 +227,7 @@ static void clean_up(struct trial *trial)
     shoal_ring_close(wide);
     shoal_workqueue_close(queue);
     shoal_rendezvous_close(rendezvous);
-    for (size_t i = 0; i < ARRAY_SIZE(names) - 1; i++)
+    for (size_t i = 0; i < DOOMED; i++)
         assert_ok(shoal_domain_delete(trial->domain, names[i]));
 }
 
@@ -230,4 +246,6 @@ CRASH_CASES
     crash_add(&subject, "recovery/of-a-sender");
     subject.companion.operate = push_last_word;
     crash_add(&subject, "recovery/of-a-wide-pusher");
+    subject.companion.operate = delete_doomed;
+    crash_add(&subject, "recovery/of-a-deleter");
 }
