@@ -32,6 +32,14 @@ static inline long arch_syscall_result(const struct user_regs_struct *registers)
     return (long)registers->rax;
 }
 
+/* From the entry of a system call that is being skipped, back to before its instruction. */
+static inline void arch_undo_syscall(struct user_regs_struct *registers)
+{
+    registers->rax = registers->orig_rax;
+    registers->orig_rax = -1;
+    registers->rip -= SYSCALL_SIZE;
+}
+
 /* The size of an instruction that a single step leaves unfinished: a prefix, REX and an opcode. */
 static inline unsigned arch_repeating_size(uint64_t code)
 {
@@ -65,6 +73,11 @@ static inline void arch_load_syscall(struct user_regs_struct *registers, long nu
 static inline long arch_syscall_result(const struct user_regs_struct *registers)
 {
     return (long)registers->regs[0];
+}
+
+static inline void arch_undo_syscall(struct user_regs_struct *registers)
+{
+    registers->pc -= SYSCALL_SIZE;
 }
 
 static inline unsigned arch_repeating_size(uint64_t code)

@@ -13,7 +13,9 @@
  *   every change        a long one with a companion. As above, but from all of the companion's
  *                       states except one, stops come only where kills do.
  *
- * Late kills are always by state. The count of instructions is summed over the companion's states.
+ * Late kills are always by state. Only the first part of a very long operation is stepped; in the
+ * rest, which is skimmed, stops too come only at changes. The instructions that a row counts are
+ * those stepped, summed over the companion's states.
  */
 #include <fnmatch.h>
 #include <stdio.h>
@@ -31,14 +33,14 @@
 struct effort {
     uint32_t points;       /* for each mode and state of the companion */
     uint32_t pauses;       /* states of the companion */
-    uint32_t instructions; /* the rest of a longer operation is left out */
+    uint32_t instructions; /* to step; the rest of a longer operation is skimmed */
 };
 
-static const struct effort full_effort = {UINT32_MAX, UINT32_MAX, TRACE_LIMIT};
+static const struct effort full_effort = {UINT32_MAX, UINT32_MAX, 100000};
 #ifdef SANITIZED
-static const struct effort usual_effort = {2, 1, 500};
+static const struct effort usual_effort = {1, 1, 100};
 #else
-static const struct effort usual_effort = {8, 2, 10000};
+static const struct effort usual_effort = {8, 2, 2000};
 #endif
 
 static const char *const mode_names[CRASH_MODES] = {"kill", "kill-late", "stop"};
@@ -67,7 +69,7 @@ struct sweep {
     uint32_t pause, pauses; /* which of the companion's states, and of how many */
     struct tally tally;
     enum effect thinning;
-    bool cut_short;
+    bool pauses_left_out;
     bool outcome_rose;
 };
 
@@ -87,7 +89,7 @@ static void print_course(const char *who, const struct course *course)
 {
     uint32_t point = course->record ? course->trace->length : course->point;
 
-    printf("%s ran %u of %u instructions, and stood at ", who, point, course->trace->length);
+    printf("%s was at point %u of %u: ", who, point, course->trace->length);
     trace_print_place(course->trace, point);
 }
 
@@ -101,7 +103,8 @@ static void report(const struct sweep *sweep, const char *phase)
     if (plan->companion.record)
         return;
     print_course("The victim", &plan->victim);
-    printf("To repeat it: %s %s %s %u", program, sweep->entry->name, mode_names[plan->mode],
+    printf("To repeat it: %s%s %s %s %u", effort == &full_effort ? "SHOAL_TEST_FULL=1 " : "",
+           program, sweep->entry->name, mode_names[plan->mode],
            plan->victim.record ? victim_trace->length : plan->victim.point);
     if (plan->subject->company)
         printf(" %u", plan->companion.point);
@@ -118,26 +121,21 @@ static bool record_victim(struct sweep *sweep)
     course->trace->length = 0;
     course->record = effort->instructions;
     failed_in = trial_run(&sweep->plan).failed_in;
-    if (!failed_in && !course->trace->whole && course->record == TRACE_LIMIT)
-        failed_in = "an operation that is too long to record";
     if (failed_in)
         report(sweep, failed_in);
     course->record = 0;
-    sweep->cut_short |= !course->trace->whole;
     return !failed_in;
 }
 
-/* The companion has no victim's trace to follow while its own is recorded. */
 static bool record_companion(struct sweep *sweep)
 {
     const char *failed_in;
 
     sweep->plan.companion.record = effort->instructions;
-    sweep->plan.victim.record = 1;
     failed_in = trial_run(&sweep->plan).failed_in;
     if (failed_in)
         report(sweep, failed_in);
-    sweep->plan.companion.record = sweep->plan.victim.record = 0;
+    sweep->plan.companion.record = 0;
     return !failed_in;
 }
 
@@ -193,9 +191,10 @@ static struct result try_point(struct sweep *sweep)
 static enum effect least_effect(const struct sweep *sweep, enum crash_mode mode)
 {
     const struct crash_case *subject = sweep->plan.subject;
-    bool is_short = victim_trace->length <= SHORT_OPERATION;
+    bool is_short =
+        victim_trace->length <= SHORT_OPERATION && victim_trace->stepped == victim_trace->length;
 
-    if (subject->broken ||
+    if ((subject->broken && victim_trace->stepped == victim_trace->length) ||
         (effort == &full_effort && is_short && !subject->company && mode != CRASH_KILL_LATE))
         return EFFECT_NONE;
     if (mode == CRASH_STOP && (is_short || sweep->pause == sweep->pauses / 2))
@@ -238,7 +237,7 @@ static bool sweep_victim(struct sweep *sweep)
 {
     if (!record_victim(sweep))
         return false;
-    sweep->tally.instructions += victim_trace->length;
+    sweep->tally.instructions += victim_trace->stepped;
     return sweep_mode(sweep, CRASH_KILL) &&
            (!sweep->plan.subject->meanwhile || sweep_mode(sweep, CRASH_KILL_LATE)) &&
            sweep_mode(sweep, CRASH_STOP);
@@ -252,7 +251,7 @@ static bool sweep_companion(struct sweep *sweep)
         return false;
     picker = picker_for(companion_trace, EFFECT_CHANGES, effort->pauses, false);
     sweep->pauses = min_u64(picker.left, effort->pauses);
-    sweep->cut_short |= picker.left > effort->pauses;
+    sweep->pauses_left_out = picker.left > effort->pauses;
     for (; pick(&picker, &sweep->seed, &sweep->plan.companion.point); sweep->pause++)
         if (!sweep_victim(sweep))
             return false;
@@ -266,7 +265,7 @@ static const char *flaw_of(const struct sweep *sweep)
 
     if (subject->broken)
         return sweep->tally.failed ? NULL : "the harness found nothing wrong with it";
-    if (!subject->no_outcome && !sweep->outcome_rose && !sweep->cut_short)
+    if (!subject->no_outcome && !sweep->outcome_rose && !sweep->pauses_left_out)
         return "every kill had the same outcome";
     if (sweep->tally.strayed > sweep->tally.tried[CRASH_STOP])
         return "its path differs too much from run to run";
@@ -295,8 +294,9 @@ static void print_sweep(const struct sweep *sweep)
     int length =
         snprintf(remark, sizeof(remark), "%s", sampled ? "a sample" : coverage[sweep->thinning]);
 
-    if (!victim_trace->whole)
-        length += snprintf(remark + length, sizeof(remark) - length, " of its beginning");
+    if (victim_trace->stepped < victim_trace->length)
+        length += snprintf(remark + length, sizeof(remark) - length, ", then skimmed (%u changes)",
+                           victim_trace->length - victim_trace->stepped);
     if (sweep->plan.subject->company)
         length +=
             snprintf(remark + length, sizeof(remark) - length, ", from %u starts", sweep->pauses);
@@ -369,7 +369,6 @@ static int repeat_trial(const struct entry *entry, enum crash_mode mode, char **
     struct sweep sweep = sweep_for(entry);
     struct result result;
 
-    effort = &full_effort;
     if (entry->subject.company &&
         !(record_companion(&sweep) && parse_point(points[1], &sweep.plan.companion)))
         return 1;

@@ -23,6 +23,7 @@
  */
 struct guards {
     struct tracee *tracee;
+    int protection; /* PROT_NONE, or PROT_READ to see only writes */
     size_t count;
     struct mapping {
         uintptr_t start, end;
@@ -56,7 +57,7 @@ static void raise_guards(struct guards *guards)
     }
     free(line);
     (void)fclose(maps);
-    protect_all(guards, PROT_NONE);
+    protect_all(guards, guards->protection);
 }
 
 static void lower_guards(const struct guards *guards)
@@ -90,10 +91,10 @@ static enum effect step_guarded(const struct guards *guards)
             /* A copy from one mapping to another. */
             lower_guards(guards);
             assert_that(tracee_step(tracee) == 0);
-            protect_all(guards, PROT_NONE);
+            protect_all(guards, guards->protection);
         }
     }
-    tracee_protect(tracee, mapping.start, mapping.end, PROT_NONE);
+    tracee_protect(tracee, mapping.start, mapping.end, guards->protection);
     return effect;
 }
 
@@ -113,8 +114,27 @@ static enum effect finish_repeating(struct guards *guards, uint64_t code, enum e
         lower_guards(guards);
     assert_that(tracee_run_to(guards->tracee, guards->tracee->pc + arch_repeating_size(code)));
     if (first_round)
-        protect_all(guards, PROT_NONE);
+        protect_all(guards, guards->protection);
     return first_round;
+}
+
+/* Runs through the next change. False if a halt comes first. */
+static bool skim(struct guards *guards)
+{
+    struct tracee *tracee = guards->tracee;
+    uintptr_t pc;
+    uint64_t code;
+
+    tracee_run_to_event(tracee);
+    pc = tracee->pc;
+    code = tracee_code(tracee);
+    if (code_is_trap(code))
+        return false;
+    if (code_is_syscall(code))
+        step_syscall(guards);
+    else if (step_guarded(guards) && tracee->pc == pc)
+        finish_repeating(guards, code, EFFECT_CHANGES);
+    return true;
 }
 
 static int by_address_then_time(const void *left, const void *right, void *context)
@@ -130,7 +150,7 @@ static int by_address_then_time(const void *left, const void *right, void *conte
 static void link_visits(struct trace *trace)
 {
     struct point *points = trace->points;
-    int32_t count = (int32_t)trace->length + 1;
+    int32_t count = (int32_t)trace->stepped + 1;
     int32_t *order = calloc(count, sizeof(*order));
 
     assert_that(order != NULL);
@@ -145,7 +165,7 @@ static void link_visits(struct trace *trace)
 
 void trace_record(struct trace *trace, struct tracee *tracee, uint32_t limit)
 {
-    struct guards guards = {.tracee = tracee};
+    struct guards guards = {.tracee = tracee, .protection = PROT_NONE};
     enum effect effect = EFFECT_CHANGES;
 
     raise_guards(&guards);
@@ -153,9 +173,8 @@ void trace_record(struct trace *trace, struct tracee *tracee, uint32_t limit)
         uint64_t code = tracee_code(tracee);
 
         trace->points[k] = (struct point){tracee->pc, -1, effect};
-        trace->length = k;
-        trace->whole = code_is_trap(code);
-        if (trace->whole || k == limit)
+        trace->length = trace->stepped = k;
+        if (code_is_trap(code) || k == limit)
             break;
         if (code_is_syscall(code))
             effect = step_syscall(&guards);
@@ -163,6 +182,11 @@ void trace_record(struct trace *trace, struct tracee *tracee, uint32_t limit)
             effect = finish_repeating(&guards, code, effect);
         else
             effect = step_guarded(&guards);
+    }
+    protect_all(&guards, guards.protection = PROT_READ);
+    while (skim(&guards)) {
+        assert_that(trace->length < TRACE_LIMIT);
+        trace->points[++trace->length] = (struct point){tracee->pc, -1, EFFECT_CHANGES};
     }
     lower_guards(&guards);
     link_visits(trace);
@@ -172,7 +196,7 @@ void trace_record(struct trace *trace, struct tracee *tracee, uint32_t limit)
  * Each hop goes to the furthest point whose address does not come up on the way. Loops that run a
  * little longer or shorter this time are passed over unnoticed.
  */
-bool trace_reach(const struct trace *trace, struct tracee *tracee, uint32_t point)
+static bool hop_to(const struct trace *trace, struct tracee *tracee, uint32_t point)
 {
     int32_t at = 0;
 
@@ -187,7 +211,25 @@ bool trace_reach(const struct trace *trace, struct tracee *tracee, uint32_t poin
             return false;
         at = next;
     }
-    return tracee->pc == trace->points[point].pc;
+    return true;
+}
+
+static bool skim_through(struct tracee *tracee, uint32_t changes)
+{
+    struct guards guards = {.tracee = tracee, .protection = PROT_READ};
+
+    raise_guards(&guards);
+    while (changes && skim(&guards))
+        changes--;
+    lower_guards(&guards);
+    return !changes;
+}
+
+bool trace_reach(const struct trace *trace, struct tracee *tracee, uint32_t point)
+{
+    return hop_to(trace, tracee, min_u64(point, trace->stepped)) &&
+           (point <= trace->stepped || skim_through(tracee, point - trace->stepped)) &&
+           tracee->pc == trace->points[point].pc;
 }
 
 void trace_print_place(const struct trace *trace, uint32_t point)

@@ -13,12 +13,16 @@ enum effect {
     EFFECT_CHANGES, /* writes to shared memory, or is a system call */
 };
 
-#define TRACE_LIMIT 1000000
+#define TRACE_LIMIT 250000
 
-/* Point k is the moment when k instructions have run, so the points go from 0 to `length`. */
+/*
+ * Point k is the moment when k instructions have run, up to `stepped`. The rest of a longer
+ * operation is skimmed at full speed, and has a point only after each instruction that changes
+ * something. The points go from 0 to `length`.
+ */
 struct trace {
     uint32_t length;
-    bool whole;
+    uint32_t stepped;
     struct point {
         uintptr_t pc;
         int32_t previous;   /* the last point before it at the same address, or -1 */
@@ -26,7 +30,7 @@ struct trace {
     } points[TRACE_LIMIT + 1];
 };
 
-/* Steps up to the next halt, or for `limit` instructions. */
+/* Records up to the next halt, and steps the first `limit` instructions. */
 void trace_record(struct trace *trace, struct tracee *tracee, uint32_t limit);
 
 /* Runs from point 0 to `point`. False if this run took another path, and stands somewhere else. */

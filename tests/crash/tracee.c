@@ -12,6 +12,8 @@
 
 #include "tests/support/support.h"
 
+#define SYSCALL_STOP (SIGTRAP | 0x80)
+
 /* A forked child has this at the same address. */
 extern const char lone_syscall[];
 __asm__(".pushsection .text\n.balign 4\nlone_syscall: " SYSCALL_ASSEMBLY "\n.popsection");
@@ -116,6 +118,7 @@ struct tracee tracee_adopt(pid_t process, pid_t thread)
     struct tracee tracee = {.process = process, .thread = thread};
 
     pass_halt(&tracee, await_trap(&tracee));
+    request(&tracee, PTRACE_SETOPTIONS, 0, PTRACE_O_TRACESYSGOOD);
     return tracee;
 }
 
@@ -161,6 +164,24 @@ void tracee_run_to_halt(struct tracee *tracee, int halt)
     while (tracee->halts < halt) {
         request(tracee, PTRACE_CONT, 0, 0);
         pass_halt(tracee, await_trap(tracee));
+    }
+}
+
+void tracee_run_to_event(struct tracee *tracee)
+{
+    struct user_regs_struct registers;
+    int signal;
+
+    request(tracee, PTRACE_SYSEMU, 0, 0);
+    signal = await_stop(tracee);
+    if (signal == SYSCALL_STOP) {
+        registers = registers_of(tracee);
+        arch_undo_syscall(&registers);
+        move_registers(tracee, PTRACE_SETREGSET, &registers);
+        assert_that(tracee_run_to(tracee, registers.PROGRAM_COUNTER));
+    } else if (signal != SIGSEGV) {
+        expect_trap(signal);
+        jump(tracee, tracee->pc - TRAP_OVERSHOOT);
     }
 }
 

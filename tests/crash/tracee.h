@@ -31,6 +31,9 @@ uintptr_t tracee_step(struct tracee *tracee);
 bool tracee_run_to(struct tracee *tracee, uintptr_t address);
 void tracee_run_to_halt(struct tracee *tracee, int halt);
 
+/* Runs until the next instruction is a halt, a system call, or one that is denied access. */
+void tracee_run_to_event(struct tracee *tracee);
+
 /* Has it call mprotect(), and leaves it where it was. */
 void tracee_protect(struct tracee *tracee, uintptr_t start, uintptr_t end, int protection);
 

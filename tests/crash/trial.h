@@ -8,7 +8,7 @@
 struct course {
     struct trace *trace;
     uint32_t point;
-    uint32_t record; /* at most this many instructions; 0: follow the trace */
+    uint32_t record; /* stepping at most this many instructions; 0: follow the trace */
 };
 
 struct plan {
