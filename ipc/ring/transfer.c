@@ -197,14 +197,14 @@ int shoal_ring_recv_burst(shoal_ring *ring, size_t count, uint64_t timeout, shoa
 
 int shoal_ring_send(shoal_ring *ring, shoal_tensor tensor, uint64_t timeout)
 {
-    size_t sent;
-
-    return shoal_ring_send_burst(ring, &tensor, 1, timeout, &sent);
+    if (!accepts_tensors(ring, &tensor))
+        return refuse(ring, true, 0);
+    return status_of(BY_KIND(send, ring, &tensor, 1, timeout));
 }
 
 int shoal_ring_recv(shoal_ring *ring, uint64_t timeout, shoal_tensor *tensor)
 {
-    size_t received;
-
-    return shoal_ring_recv_burst(ring, 1, timeout, tensor, &received);
+    if (!accepts_tensors(ring, tensor))
+        return refuse(ring, true, 0);
+    return status_of(BY_KIND(recv, ring, tensor, 1, timeout));
 }
