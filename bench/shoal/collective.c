@@ -2,6 +2,7 @@
 
 static shoal_domain *domain;
 static shoal_group *group;
+static shoal_tensor tensor;
 static float *buffer;
 
 static void join(const struct worker *worker)
@@ -14,7 +15,6 @@ static void join(const struct worker *worker)
 static void setup_in_arena(struct worker *worker)
 {
     int64_t count = (int64_t)(worker->match->bytes / sizeof(float));
-    shoal_tensor tensor;
 
     join(worker);
     check(shoal_tensor_alloc(domain, SHOAL_FLOAT32, 1, &count, NULL, &tensor));
@@ -37,5 +37,16 @@ static void run(struct worker *worker, uint64_t steps)
     reduce_steps(worker, steps, buffer, sum);
 }
 
-const struct contender allreduce = {.setup = setup_in_arena, .run = run};
+static void sum_tensor(float *data, size_t count)
+{
+    (void)data, (void)count;
+    check(shoal_group_allreduce_tensor(group, tensor, SHOAL_SUM, SHOAL_FOREVER));
+}
+
+static void run_in_arena(struct worker *worker, uint64_t steps)
+{
+    reduce_steps(worker, steps, buffer, sum_tensor);
+}
+
+const struct contender allreduce = {.setup = setup_in_arena, .run = run_in_arena};
 const struct contender allreduce_private = {.setup = setup_private, .run = run};
