@@ -100,9 +100,9 @@ VECTOR_INLINE vector vector_divide(shoal_dtype dtype, vector total, uint32_t div
 /* Sources lie in other cores' caches, whence the processor does not fetch far enough ahead. */
 #define READ_AHEAD (2 * KiB)
 
-VECTOR_INLINE void read_ahead(const struct fold *fold, const uint8_t *source, size_t offset)
+VECTOR_INLINE void read_ahead(struct fold fold, const uint8_t *source, size_t offset)
 {
-    if (fold->write_back && source != fold->output)
+    if (fold.write_back && source != fold.output)
         prefetch_for_write(source + offset);
     else
         __builtin_prefetch(source + offset);
@@ -122,11 +122,11 @@ VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype t
         size_t ahead = min_u64(offset + READ_AHEAD, (end - 1) * reducible_size(from));
         vector total = vector_load(first + offset, from);
 
-        read_ahead(&fold, first, ahead);
+        read_ahead(fold, first, ahead);
         for (uint32_t s = 1; s < fold.source_count; s++) {
             vector next = vector_load(fold.sources[s] + offset, from);
 
-            read_ahead(&fold, fold.sources[s], ahead);
+            read_ahead(fold, fold.sources[s], ahead);
             total = vector_combine(from, reduction, total, next);
         }
         if (reduction == SHOAL_MEAN)
@@ -140,15 +140,21 @@ VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype t
     return end;
 }
 
-/* With two sources, the usual case, the loops over them unroll and they stay in registers. */
+/*
+ * With two sources the loops over them unroll, and they stay in registers. Only the gradients'
+ * folds get that second loop, since each one is slow to compile under the sanitizers.
+ */
 VECTOR_INLINE size_t fold_sources(struct fold fold, shoal_dtype from, shoal_dtype to,
                                   shoal_reduction reduction)
 {
+    bool gradients = from == to && accumulator_of(from) == SHOAL_FLOAT32 &&
+                     (reduction == SHOAL_SUM || reduction == SHOAL_MEAN);
     const uint8_t *pair[2];
 
-    if (fold.source_count != 2 || from != to)
+    if (!gradients || fold.source_count != 2)
         return fold_loop(fold, from, to, reduction);
-    memcpy(pair, fold.sources, sizeof(pair));
+    pair[0] = fold.sources[0];
+    pair[1] = fold.sources[1];
     fold.sources = pair;
     fold.source_count = 2;
     return fold_loop(fold, from, to, reduction);
@@ -186,7 +192,7 @@ VECTOR_INLINE size_t fold_vectors(const struct fold *fold)
 
     for (uint32_t s = 0; s < fold->source_count; s++)
         for (size_t offset = 0; offset < start; offset += CACHE_LINE)
-            read_ahead(fold, fold->sources[s], offset);
+            read_ahead(*fold, fold->sources[s], offset);
     switch (fold->from == SHOAL_FLOAT32 ? fold->to : fold->from) {
     case SHOAL_UINT8:
         return fold_typed(fold, SHOAL_UINT8, SHOAL_UINT8);
