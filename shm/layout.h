@@ -37,6 +37,16 @@ struct identity {
 /* A futex that is woken only if someone sleeps on it; see shm/wait.c. */
 struct event {
     _Atomic uint32_t word;
+    _Atomic uint32_t watchers; /* the bells that its next wake is to ring, a bit for each */
+    _Atomic uint64_t offset;   /* its own in the segment, once it has been watched */
+};
+
+/* What those sleep on who wait for several events at once. */
+#define BELLS 32
+
+struct bell_table {
+    alignas(LINE_PAIR) struct event bells[BELLS];
+    _Atomic uint32_t drawn;
 };
 
 /* See shm/lock.c. */
@@ -95,6 +105,7 @@ struct segment {
     struct identity identity;
     struct peer_table peers;
     struct name_table names;
+    struct bell_table bells;
 };
 
 static inline uint32_t layout_max_names(uint64_t capacity)

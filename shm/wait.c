@@ -10,6 +10,11 @@
  * can also die before the wake. Both are covered the same way: every sleep is bounded. The sleeper
  * spins a little after setting the bit, by when the store has all but surely landed, and its first
  * sleep is a short one.
+ *
+ * A futex sleep takes one word, so whoever waits for several events sleeps on one of the domain's
+ * bells, and marks each event as slept on and as watched by that bell. The waker passes the wake
+ * on. This costs a waker nothing while nobody sleeps, and needs no futex_waitv(). Bells are drawn
+ * in turn and never given back, so a death leaves nothing, and two who share one only wake in vain.
  */
 #include "shm/wait.h"
 
@@ -178,10 +183,47 @@ int wait_slowly(struct waiter *waiter, struct event *event)
     return sleep_on(waiter, event, now);
 }
 
+struct event *bell_draw(shoal_domain *domain)
+{
+    struct bell_table *table = &domain->segment->bells;
+
+    return &table->bells[atomic_fetch_add(&table->drawn, 1) % BELLS];
+}
+
+void event_watch(const shoal_domain *domain, struct event *event, const struct event *bell)
+{
+    uint32_t bit = 1U << (bell - domain->segment->bells.bells);
+
+    if (!(atomic_load(&event->watchers) & bit)) {
+        store_relaxed(&event->offset, (uint64_t)((uint8_t *)event - (uint8_t *)domain->segment));
+        atomic_fetch_or(&event->watchers, bit); /* releases the offset to ring_bells() */
+    }
+    if (!(atomic_load(&event->word) & EVENT_SLEEPERS))
+        atomic_fetch_or(&event->word, EVENT_SLEEPERS);
+}
+
+/* False if nobody slept, or another waker was first. */
+static bool wake_sleepers(struct event *event)
+{
+    uint32_t word = atomic_load(&event->word);
+
+    if (!(word & EVENT_SLEEPERS) || !cas32(&event->word, word, word + 1))
+        return false;
+    syscall(SYS_futex, &event->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    return true;
+}
+
+static void ring_bells(struct event *event)
+{
+    uint32_t watchers = atomic_exchange(&event->watchers, 0);
+    struct segment *segment = (struct segment *)((uint8_t *)event - load_relaxed(&event->offset));
+
+    for (; watchers; watchers &= watchers - 1)
+        wake_sleepers(&segment->bells.bells[__builtin_ctz(watchers)]);
+}
+
 void event_wake(struct event *event)
 {
-    uint32_t word = load_relaxed(&event->word);
-
-    if ((word & EVENT_SLEEPERS) && cas32(&event->word, word, word + 1))
-        syscall(SYS_futex, &event->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    if (wake_sleepers(event) && atomic_load(&event->watchers))
+        ring_bells(event);
 }

@@ -62,6 +62,19 @@ HOT_INLINE int wait_pause(struct waiter *waiter, struct event *event)
     return wait_slowly(waiter, event);
 }
 
+/* Whether the waiter has done with spinning, and may sleep at its next pause. */
+static inline bool wait_is_armed(const struct waiter *waiter)
+{
+    return waiter->armed;
+}
+
+/*
+ * To wait for several events, pause on a bell. Once the waiter is armed, watch each event before
+ * every look at its condition.
+ */
+struct event *bell_draw(shoal_domain *domain);
+void event_watch(const shoal_domain *domain, struct event *event, const struct event *bell);
+
 /* Not marked cold: gcc would then compile the whole path that leads here for size. */
 void event_wake(struct event *event);
 
