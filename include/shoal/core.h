@@ -32,6 +32,7 @@ typedef enum shoal_status {
     SHOAL_DRAINED = -4,     /* no work to hand out, but some is not yet acknowledged */
     SHOAL_TIMED_OUT = -5,   /* shoal_last_error() names whom it waited for */
     SHOAL_INTERRUPTED = -6, /* a signal handler ran while the call slept */
+    SHOAL_CANCELLED = -7,   /* the caller's own process called the wait off */
 
     /* Errors: shoal_last_error() has the object, the cause and the remedy. */
     SHOAL_ERR_INVALID = -20,   /* a bad argument */
@@ -51,6 +52,7 @@ typedef enum shoal_status {
     SHOAL_ERR_MISMATCH = -34, /* arguments differ from those of the object or of other ranks */
     SHOAL_ERR_CORRUPT = -35,  /* stored data is damaged, or an invariant does not hold */
     SHOAL_ERR_SYSTEM = -36,   /* a system call failed */
+    SHOAL_ERR_ABORTED = -37,  /* a peer has put the object out of use, and said why */
 } shoal_status;
 
 /* Timeouts are nanoseconds. 0 tries once. */

@@ -22,7 +22,9 @@ static uint64_t bucket_count(struct table_geometry geometry)
 
 static uint64_t stride_of(struct table_geometry geometry)
 {
-    return align_up(sizeof(struct channel) + geometry.depth * sizeof(struct cell), CACHE_LINE);
+    uint64_t cells = next_power_of_two(geometry.depth);
+
+    return align_up(sizeof(struct channel) + cells * sizeof(struct cell), CACHE_LINE);
 }
 
 uint64_t table_size(struct table_geometry geometry)
@@ -36,12 +38,13 @@ bool table_view(const struct object *object, struct table *table)
     table->header = object->body;
     table->geometry = table->header->geometry;
     if (!table->geometry.channels || table->geometry.channels > SHOAL_MAX_CHANNELS ||
-        !is_power_of_two(table->geometry.depth) || table_size(table->geometry) > object->size)
+        !table->geometry.depth || table_size(table->geometry) > object->size)
         return false;
     table->buckets = (struct bucket *)(table->header + 1);
     table->bucket_mask = bucket_count(table->geometry) - 1;
     table->channels = (uint8_t *)(table->buckets + table->bucket_mask + 1);
     table->stride = stride_of(table->geometry);
+    table->cell_mask = next_power_of_two(table->geometry.depth) - 1;
     return true;
 }
 
@@ -57,7 +60,7 @@ static uint16_t way_of(const struct table *table, const struct channel *channel)
 
 static struct cells cells_of(const struct table *table, struct channel *channel)
 {
-    return (struct cells){channel->cells, table->geometry.depth - UINT64_C(1), &channel->tail_hint,
+    return (struct cells){channel->cells, table->cell_mask, &channel->tail_hint,
                           &channel->head_hint};
 }
 
@@ -74,6 +77,12 @@ void key_make(const struct table *table, const void *bytes, size_t size, struct 
         memcpy(key->words, bytes, size);
     }
     key->hash = hash_bytes(key->words, size, table->geometry.seed);
+}
+
+bool key_equal(const struct key *one, const struct key *other)
+{
+    return one->hash == other->hash && one->size == other->size &&
+           !memcmp(one->words, other->words, one->size);
 }
 
 static struct bucket *bucket_of(const struct table *table, uint64_t hash)
@@ -189,10 +198,11 @@ static bool find_open_end(const struct cells *cells, const struct heap *heap, ui
     return sighting_state(seen) != CELL_FULL;
 }
 
-static void disown(struct channel *channel)
+static void disown(const struct table *table, struct channel *channel)
 {
     /* Pairs with the next owner's swap. */
     store_release(&channel->state, load_relaxed(&channel->state) >> 32 << 32);
+    event_signal(&table->header->room);
 }
 
 /* Owns and seals a channel, if it is empty. */
@@ -207,7 +217,7 @@ static bool seize(const struct table *table, const struct heap *heap, struct cha
         return false;
     /* The generation is the same, so a seal that a dead owner left is still there. */
     if (sighting_state(seal) != CELL_SEALED && !cell_seal(seal)) {
-        disown(channel);
+        disown(table, channel);
         return false;
     }
     seal->control |= CELL_SEALED;
@@ -254,7 +264,7 @@ static struct channel *seize_any(const struct table *table, const struct heap *h
     return NULL;
 }
 
-/* Binds to `channel`, or to another that has got the key meanwhile. False if the bucket is full. */
+/* False if another channel has got the key meanwhile, or the bucket is full. */
 static bool list(const struct table *table, struct channel *channel, const struct key *key,
                  struct binding *binding)
 {
@@ -262,61 +272,94 @@ static bool list(const struct table *table, struct channel *channel, const struc
     int index;
 
     do {
-        if (look_up(table, key, binding, &listing))
-            return true;
-        if ((index = find_way(&listing, 0)) < 0)
+        if (look_up(table, key, binding, &listing) || (index = find_way(&listing, 0)) < 0)
             return false;
     } while (!set_way(bucket_of(table, key->hash), &listing, index, way_of(table, channel)));
     bind_to(table, channel, binding);
     return true;
 }
 
+static void free_from(struct channel *channel, shoal_peer dead)
+{
+    uint64_t state = atomic_load(&channel->state);
+
+    if ((shoal_peer)state == dead)
+        cas64(&channel->state, state, state - dead);
+}
+
+/* A sender that never waits does no chores, and must still get a dead owner's channel. */
+static COLD bool free_from_the_dead(const struct table *table, const struct heap *heap)
+{
+    bool freed = false;
+
+    for (uint32_t index = 0; index < table->geometry.channels; index++) {
+        shoal_peer owner = (shoal_peer)load_relaxed(&channel_at(table, index)->state);
+
+        if (owner && !peer_alive(heap->domain, owner)) {
+            free_from(channel_at(table, index), owner);
+            freed = true;
+        }
+    }
+    return freed;
+}
+
 bool table_find_or_add(const struct table *table, const struct heap *heap, const struct key *key,
                        _Atomic uint32_t *hand, struct binding *binding)
 {
     union listing listing;
-    bool bound = false;
 
-    while (!bound && !look_up(table, key, binding, &listing)) {
+    while (!look_up(table, key, binding, &listing)) {
         struct sighting seal;
         struct channel *channel = seize_any(table, heap, &listing, hand, &seal);
 
-        if (!channel)
-            return false;
+        if (!channel) {
+            if (!free_from_the_dead(table, heap))
+                return false;
+            continue;
+        }
         rekey(table, channel, &seal, key);
-        bound = list(table, channel, key, binding);
-        disown(channel);
+        if ((binding->owned = list(table, channel, key, binding)))
+            break;
+        disown(table, channel);
     }
     return true;
 }
 
-void table_each_hold(const struct object *object, hold_visitor *visit, void *context)
+void table_disown(const struct table *table, struct binding *binding)
 {
-    struct table table;
+    disown(table, binding->channel);
+    binding->owned = false;
+}
 
-    if (!table_view(object, &table))
-        return;
-    for (uint32_t index = 0; index < table.geometry.channels; index++) {
-        struct cells cells = cells_of(&table, channel_at(&table, index));
+bool table_has_spare(const struct table *table, const struct heap *heap)
+{
+    for (uint32_t index = 0; index < table->geometry.channels; index++) {
+        struct channel *channel = channel_at(table, index);
+        struct cells cells = cells_of(table, channel);
+        struct sighting seen;
+
+        if (!(shoal_peer)load_acquire(&channel->state) &&
+            find_open_end(&cells, heap, load_acquire(&channel->start), &seen))
+            return true;
+    }
+    return false;
+}
+
+void table_each_message(const struct table *table, const struct object *object, hold_visitor *visit,
+                        void *context)
+{
+    for (uint32_t index = 0; index < table->geometry.channels; index++) {
+        struct cells cells = cells_of(table, channel_at(table, index));
 
         cells_each_hold(&cells, object, visit, context);
     }
 }
 
-void table_recover(const struct object *object, shoal_peer dead)
+void table_recover(const struct table *table, shoal_peer dead)
 {
-    struct table table;
-
-    if (!table_view(object, &table))
-        return;
-    for (uint32_t index = 0; index < table.geometry.channels; index++) {
-        _Atomic uint64_t *word = &channel_at(&table, index)->state;
-        uint64_t state = atomic_load(word);
-
-        if ((shoal_peer)state == dead)
-            cas64(word, state, state - dead);
-    }
-    event_signal(&table.header->room);
+    for (uint32_t index = 0; index < table->geometry.channels; index++)
+        free_from(channel_at(table, index), dead);
+    event_signal(&table->header->room);
 }
 
 static bool is_found_by_its_key(const struct table *table, const struct channel *channel)
@@ -332,6 +375,16 @@ static bool is_found_by_its_key(const struct table *table, const struct channel 
            table_find(table, &key, &binding) && binding.channel == channel;
 }
 
+/* The head itself may have been taken and not yet cleared, which makes room for one more. */
+static bool is_too_deep(const struct table *table, const struct cells *cells,
+                        const struct sighting *head)
+{
+    uint64_t position = head->position + table->geometry.depth + 1;
+    struct sighting beyond = cells_look(cells, position);
+
+    return beyond.position == position && sighting_state(&beyond) == CELL_FULL;
+}
+
 static void check_channel(const struct table *table, uint32_t index, const struct object *object,
                           struct checker *checker)
 {
@@ -344,21 +397,17 @@ static void check_channel(const struct table *table, uint32_t index, const struc
     if ((shoal_peer)state && !peer_registered(object->domain, (shoal_peer)state))
         check_fail(checker, state, "channel %u of rendezvous '%s' belongs to a peer that is gone",
                    index, object->name);
+    if (is_too_deep(table, &cells, &head))
+        check_fail(checker, head.control, "channel %u of rendezvous '%s' is over its depth", index,
+                   object->name);
     if (sighting_state(&head) == CELL_FULL && !is_found_by_its_key(table, channel))
         check_fail(checker, hash_combine(state, head.control),
                    "channel %u of rendezvous '%s' has messages that its key does not lead to",
                    index, object->name);
 }
 
-void table_check(const struct object *object, struct checker *checker)
+void table_check(const struct table *table, const struct object *object, struct checker *checker)
 {
-    struct table table;
-
-    if (!table_view(object, &table)) {
-        check_fail(checker, object->id.generation, "rendezvous '%s' has a damaged header",
-                   object->name);
-        return;
-    }
-    for (uint32_t index = 0; index < table.geometry.channels; index++)
-        check_channel(&table, index, object, checker);
+    for (uint32_t index = 0; index < table->geometry.channels; index++)
+        check_channel(table, index, object, checker);
 }

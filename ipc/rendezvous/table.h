@@ -6,10 +6,11 @@
  * swapped as one. A channel stays listed when it runs empty; a sender that needs one for a new key
  * takes an empty one over:
  *
- *     own it -> seal its queue -> unlist it -> bump its generation -> write the key -> unseal ->
- * list it -> disown it
+ *     own it -> seal its queue -> unlist it -> bump its generation -> write the key -> unseal
+ *            -> list it -> push -> disown it
  *
- * Owning keeps out only other takers-over. The seal makes any push that is under way fail, and
+ * Owning keeps out only other takers-over, and lasts over the push, so that two senders cannot take
+ * one channel from each other for ever. The seal makes any push that is under way fail, and
  * whoever meets a seal unlists the channel and looks again, so nobody waits for the owner.
  *
  * Invariants: no two listed channels have one key. A channel with a message is listed under its
@@ -24,6 +25,7 @@
 
 #include <shoal/rendezvous.h>
 
+#include "ipc/rendezvous/abort.h"
 #include "ipc/ring/cells.h"
 
 #define KEY_WORDS (SHOAL_MAX_KEY / sizeof(uint64_t))
@@ -31,14 +33,19 @@
 
 struct table_geometry {
     uint32_t channels;
-    uint32_t depth;
-    uint64_t seed; /* of the hash */
+    uint32_t depth; /* a queue has this many cells, rounded up to a power of two */
+    uint64_t seed;  /* of the hash */
 };
 
 struct table_header {
     alignas(LINE_PAIR) struct table_geometry geometry;
+    _Atomic uint64_t aborted; /* see abort.c */
+    _Atomic hold_ref blank;   /* a message without a tensor is one more hold on this block */
+    bool anonymous;
     struct event room;
     struct event arrivals[ARRIVAL_EVENTS]; /* by a key's hash, so that it need not have a channel */
+    alignas(CACHE_LINE) _Atomic uint64_t joins; /* see anonymous.c */
+    struct abort_notices notices;
 };
 
 struct bucket {
@@ -64,6 +71,7 @@ struct table {
     uint64_t bucket_mask;
     uint8_t *channels;
     uint64_t stride;
+    uint64_t cell_mask;
 };
 
 struct key {
@@ -76,6 +84,7 @@ struct key {
 struct binding {
     struct channel *channel; /* NULL: the key must be looked up */
     uint32_t generation;
+    bool owned; /* by the caller, who has just given it this key */
     struct cells cells;
     _Atomic uint64_t tail, head;
 };
@@ -89,9 +98,17 @@ void key_make(const struct table *table, const void *bytes, size_t size, struct 
 
 bool table_find(const struct table *table, const struct key *key, struct binding *binding);
 
-/* False if every channel that could serve has messages. `hand` is where to look first. */
+/*
+ * False if every channel that could serve has messages. `hand` is where to look first. The binding
+ * may come out owned: try one push, and then call table_disown().
+ */
 bool table_find_or_add(const struct table *table, const struct heap *heap, const struct key *key,
                        _Atomic uint32_t *hand, struct binding *binding);
+
+void table_disown(const struct table *table, struct binding *binding);
+
+/* Whether a key that has no channel could get one. */
+bool table_has_spare(const struct table *table, const struct heap *heap);
 
 COLD void table_unbind(const struct table *table, const struct key *key, struct binding *binding);
 
@@ -107,6 +124,14 @@ HOT_INLINE bool binding_confirm(const struct table *table, const struct key *key
     return false;
 }
 
-void table_each_hold(const struct object *object, hold_visitor *visit, void *context);
-void table_recover(const struct object *object, shoal_peer dead);
-void table_check(const struct object *object, struct checker *checker);
+static inline struct event *table_arrival(const struct table *table, const struct key *key)
+{
+    return &table->header->arrivals[(key->hash >> 32) % ARRIVAL_EVENTS];
+}
+
+bool key_equal(const struct key *one, const struct key *other);
+
+void table_each_message(const struct table *table, const struct object *object, hold_visitor *visit,
+                        void *context);
+void table_recover(const struct table *table, shoal_peer dead);
+void table_check(const struct table *table, const struct object *object, struct checker *checker);

@@ -55,19 +55,20 @@ void ride_finish(struct ride *ride, const shoal_lease *lease, hold_ref message, 
     object_unpin(&ride->queue);
 }
 
-int ride_alight(shoal_domain *domain, uint64_t route, hold_ref message, shoal_lease *lease)
+int ride_meet(shoal_domain *domain, uint64_t route, struct ride *ride)
 {
-    struct lease_view rider;
-    struct object queue;
-    int rc = object_pin(domain, &workqueue_kind, (uint32_t)(route >> 32), &queue);
+    ride->route = route;
+    return object_pin(domain, &workqueue_kind, (uint32_t)(route >> 32), &ride->queue);
+}
 
-    if (rc)
-        return rc == SHOAL_ERR_NOT_FOUND ? SHOAL_ERR_STALE : rc;
-    if (find_rider(&queue, route, message, &rider) &&
-        lease_move(queue.body, &rider, domain->self, LEASE_HELD, lease_attempts(&rider)))
-        lease_hand_out(&queue, &rider, lease);
-    else
-        rc = SHOAL_ERR_STALE;
-    object_unpin(&queue);
-    return rc;
+bool ride_alight(struct ride *ride, hold_ref message, shoal_lease *lease)
+{
+    struct object *queue = &ride->queue;
+    struct lease_view rider;
+
+    if (!find_rider(queue, ride->route, message, &rider) ||
+        !lease_move(queue->body, &rider, queue->domain->self, LEASE_HELD, lease_attempts(&rider)))
+        return false;
+    lease_hand_out(queue, &rider, lease);
+    return true;
 }

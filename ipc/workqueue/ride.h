@@ -18,7 +18,13 @@ int ride_board(shoal_domain *domain, const shoal_lease *lease, hold_ref message,
 void ride_finish(struct ride *ride, const shoal_lease *lease, hold_ref message, bool sent);
 
 /*
- * Claims the lease of a message that the caller has just taken; `message` is the ref as it was
- * published. SHOAL_ERR_STALE, with no message, if the lease is void or its queue is gone.
+ * The receiver's side. Meeting is the step that can run out of room, so it comes before the message
+ * is taken. SHOAL_ERR_NOT_FOUND, with no message, if the queue is gone. Unpin the queue afterwards.
  */
-int ride_alight(shoal_domain *domain, uint64_t route, hold_ref message, shoal_lease *lease);
+int ride_meet(shoal_domain *domain, uint64_t route, struct ride *ride);
+
+/*
+ * Claims the lease of a message that the caller has just taken; `message` is the ref as it was
+ * published. False if the lease is void.
+ */
+bool ride_alight(struct ride *ride, hold_ref message, shoal_lease *lease);

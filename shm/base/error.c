@@ -138,6 +138,7 @@ const char *shoal_status_name(int status)
         [-SHOAL_DRAINED] = "drained",
         [-SHOAL_TIMED_OUT] = "timed out",
         [-SHOAL_INTERRUPTED] = "interrupted",
+        [-SHOAL_CANCELLED] = "cancelled",
         [-SHOAL_ERR_INVALID] = "invalid argument",
         [-SHOAL_ERR_EXISTS] = "exists",
         [-SHOAL_ERR_NOT_FOUND] = "not found",
@@ -155,6 +156,7 @@ const char *shoal_status_name(int status)
         [-SHOAL_ERR_MISMATCH] = "mismatch",
         [-SHOAL_ERR_CORRUPT] = "corrupt",
         [-SHOAL_ERR_SYSTEM] = "system error",
+        [-SHOAL_ERR_ABORTED] = "aborted",
     };
     size_t index = -(size_t)status;
 
