@@ -7,6 +7,7 @@
 #include <shoal/core.h>
 #include <shoal/domain.h>
 #include <shoal/numa.h>
+#include <shoal/poll.h>
 #include <shoal/rendezvous.h>
 #include <shoal/ring.h>
 #include <shoal/store.h>

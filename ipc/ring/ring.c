@@ -192,7 +192,7 @@ void shoal_ring_close(shoal_ring *ring)
     free(ring);
 }
 
-static uint64_t length_of(const struct ring_view *view)
+uint64_t ring_length(const struct ring_view *view)
 {
     if (ring_is_broadcast(view))
         return broadcast_length(view);
@@ -210,7 +210,7 @@ int shoal_ring_describe(shoal_ring *ring, shoal_ring_info *out)
         .kind = ring->view.geometry.kind,
         .capacity = ring->view.geometry.capacity,
         .record_size = ring->view.geometry.record_size,
-        .length = (uint32_t)length_of(&ring->view),
+        .length = (uint32_t)ring_length(&ring->view),
         .variable_length = ring->view.geometry.variable_length,
         .lossy = ring->view.geometry.lossy,
         .readers = ring->view.geometry.readers,

@@ -102,6 +102,8 @@ static inline bool ring_has_holds(const struct ring_view *view)
     return !view->geometry.record_size || view->geometry.variable_length;
 }
 
+uint64_t ring_length(const struct ring_view *view);
+
 /* Visits the word of each item in such a ring. */
 void ring_each_word(const struct ring_view *view, const struct object *object, hold_visitor *visit,
                     void *context);
