@@ -50,7 +50,8 @@ if(SHOAL_SPIN)
 
     shoal_add_scenario(channels two_keys TWO_KEYS CHANNELS=1 DEATHS=1
                        CATCHES NO_SEAL UNSEAL_BEFORE_BUMP LOOKUP_TRUSTS_BUCKET RECOVERY_KEEPS_OWNER
-                               CONFIRM_IGNORES_GENERATION UNLIST_IGNORES_GENERATION)
+                               CONFIRM_IGNORES_GENERATION UNLIST_IGNORES_GENERATION
+                               DISOWN_BEFORE_PUSH)
     shoal_add_scenario(channels one_new_key ONE_NEW_KEY CHANNELS=2 DEATHS=1)
 else()
     shoal_leave_out("the Promela models" spin)

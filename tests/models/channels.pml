@@ -2,18 +2,17 @@
  * A rendezvous's take-over of a channel for a new key: ipc/rendezvous/table.c and rendezvous.c.
  *
  * Checked: a message goes only into a channel that is listed under its key, and only to a receiver
- * of that key; no key is listed twice; "empty" is true when it is seen; and in the end every
- * message can be received, and every channel can be taken over.
+ * of that key; no key is listed twice; "empty" is true when it is seen; senders do not take a
+ * channel from each other for ever; and in the end every message can be received, and every channel
+ * can be taken over.
  *
- * Left out: holds (ring.pml). All keys fall into one bucket, and a channel has one cell. Senders
- * of different keys can take an empty channel from each other again and again, so here each gives
- * up after ROUNDS take-overs.
+ * Left out: holds (ring.pml). All keys fall into one bucket, and a channel has one cell.
  */
 
 #include "peers.pml"
 
-#define ROUNDS 2
 #define NO_CHANNEL 0 /* channels are numbered from 1 */
+#define MOST_TAKE_OVERS 4 /* one for each send, the survivor's included */
 #define RED 1
 #define BLUE 2
 
@@ -33,12 +32,12 @@ byte truth_queued[3]; /* by key */
 
 #define LOCALS                                                                              \
     byte lost, bound, bound_generation, mine, seal, seen, seen_version, seen_listed,        \
-        seen_generation, rounds, i; bool ok
+        seen_generation, i; bool ok
 
 inline forget()
 {
     bound = NO_CHANNEL; bound_generation = 0; mine = NO_CHANNEL; seal = 0; seen = 0;
-    seen_version = 0; seen_listed = 0; seen_generation = 0; rounds = 0; i = 0; ok = false
+    seen_version = 0; seen_listed = 0; seen_generation = 0; i = 0; ok = false
 }
 
 #define READ_BUCKET seen_version = version; seen_listed = listed
@@ -145,7 +144,7 @@ inline rekey(key)
 #ifdef UNSEAL_BEFORE_BUMP
     STEP(control[mine] = NEXT_LAP(seal));
 #endif
-    STEP(generation[mine]++);
+    STEP(generation[mine]++; assert(generation[mine] <= MOST_TAKE_OVERS));
     STEP(key_of[mine] = key);
 #ifndef UNSEAL_BEFORE_BUMP
     STEP(assert(control[mine] == seal); control[mine] = NEXT_LAP(seal)); /* cell_clear() */
@@ -179,12 +178,18 @@ inline list(key)
     od
 }
 
+inline disown()
+{
+    STEP(owner[mine] = 0; mine = NO_CHANNEL)
+}
+
+/* May leave the channel `mine`, until one push has been tried. */
 inline table_find_or_add(key)
 {
     look_up(key);
     atomic { seen_version = 0; i = 1 };
     do
-    :: bound == NO_CHANNEL && mine == NO_CHANNEL && i <= CHANNELS && rounds < ROUNDS ->
+    :: bound == NO_CHANNEL && mine == NO_CHANNEL && i <= CHANNELS ->
         seize(); /* seize_any() */
         i++
     :: else -> break
@@ -194,7 +199,15 @@ inline table_find_or_add(key)
     :: mine != NO_CHANNEL ->
         rekey(key);
         list(key);
-        STEP(owner[mine] = 0; mine = NO_CHANNEL; seen_version = 0; rounds++) /* disown() */
+        seen_version = 0;
+#ifdef DISOWN_BEFORE_PUSH
+        disown()
+#else
+        if
+        :: bound != mine -> disown()
+        :: else
+        fi
+#endif
     :: else
     fi
 }
@@ -211,7 +224,6 @@ inline try_publish(key)
         :: else -> look_and_confirm(key, false)
         fi;
         if
-        :: bound != NO_CHANNEL && STATE(seen) == FULL -> break
         :: bound != NO_CHANNEL && STATE(seen) == EMPTY -> /* cell_fill() */
             STEP(ok = control[bound] == seen;
                  if
@@ -221,14 +233,18 @@ inline try_publish(key)
                      payload[bound] = key;
                      truth_queued[key]++
                  :: else
-                 fi);
-            if
-            :: ok -> break
-            :: else
-            fi
+                 fi)
+        :: else -> ok = bound != NO_CHANNEL /* there is no room */
+        fi;
+        seen = 0;
+        if
+        :: mine != NO_CHANNEL -> disown()
         :: else
         fi;
-        seen = 0
+        if
+        :: ok -> break
+        :: else
+        fi
     od;
     atomic { forget() }
 }
