@@ -111,8 +111,9 @@ void job_load(const struct job *job)
     }
 }
 
-static void train_step(const struct job *job, shoal_group *group, struct key key, float *gradient)
+static void train_step(const struct job *job, shoal_group *group, struct key key, shoal_tensor sums)
 {
+    float *gradient = shoal_tensor_data(sums);
     unsigned trainers = job->flags->trainers;
     size_t size = network_size(job->data);
     shoal_message message = {0};
@@ -128,8 +129,7 @@ static void train_step(const struct job *job, shoal_group *group, struct key key
     }
 
     /* Nobody leaves the all-reduce before all have entered it, and so have read the weights. */
-    check(shoal_group_allreduce(group, gradient, size + TOTALS, SHOAL_FLOAT32, SHOAL_SUM,
-                                SHOAL_FOREVER, gradient));
+    check(shoal_group_allreduce_tensor(group, sums, SHOAL_SUM, SHOAL_FOREVER));
     network_update(job->data, &job->model, gradient, key.step, trainers, size * key.rank / trainers,
                    size * (key.rank + 1) / trainers);
     if (message.has_lease)
@@ -153,7 +153,7 @@ void job_train(const struct job *job, unsigned rank)
     gradient = shoal_tensor_data(tensor);
 
     for (uint64_t step = *job->steps_done; step < job->steps * job->flags->epochs; step++) {
-        train_step(job, group, (struct key){step, rank}, gradient);
+        train_step(job, group, (struct key){step, rank}, tensor);
         if (rank != 0)
             continue;
         /* The others change nothing until rank 0 joins the next all-reduce, so it can save. */
