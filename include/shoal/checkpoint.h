@@ -56,6 +56,8 @@ SHOAL_API int shoal_checkpoint_save(shoal_domain *domain, const char *directory,
 typedef struct shoal_restore_options {
     size_t size;
     shoal_placement placement; /* of the variables that have to be created */
+    /* A work queue with another list, seed or slicing starts afresh, instead of being an error. */
+    bool restart_changed_queues;
 } shoal_restore_options;
 
 /*

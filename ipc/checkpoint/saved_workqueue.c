@@ -1,156 +1,292 @@
-/* A work queue is saved as two vectors of int64: its state, and the positions still to be done. */
+/* A work queue is saved as its options, its list of works, and all that is not acknowledged. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "ipc/checkpoint/kinds.h"
 #include "ipc/workqueue/progress.h"
-
-#define STATE_PART "state"
-#define PENDING_PART "pending"
+#include "ipc/workqueue/works.h"
 
 /* The words of the state, in the order of the file. */
 struct state {
-    uint64_t count;
+    uint64_t count; /* of works, before slicing */
     uint64_t num_epochs;
     uint64_t seed;
     uint64_t shuffle;
     uint64_t window;
     uint64_t max_leases;
     uint64_t cursor;
+    uint64_t total;
+    uint64_t num_slices;
+    uint64_t max_attempts;
+    uint64_t append_capacity;
+    uint64_t append_size;
+    uint64_t appended_taken;
+    uint64_t sealed;
 };
 
-static int add_words(struct record *record, const char *name, const void *words, size_t bytes)
-{
-    struct part *part = record_add_part(record, name);
+enum {
+    STATE,
+    PENDING,
+    APPENDED,
+    SIZES,
+    RECORDS,
+    WORKS,
+    PREFIX,
+    PARTS
+};
 
-    if (!part || (bytes && !(part->copy = malloc(bytes))))
+/* Each is rows of words, or else bytes. Those with no rows are left out of the file. */
+static const struct {
+    const char *name;
+    size_t row;
+} parts[PARTS] = {
+    [STATE] = {"state", sizeof(struct state)},
+    [PENDING] = {"pending", sizeof(struct pending_item)},
+    [APPENDED] = {"appended", 1},
+    [SIZES] = {"sizes", sizeof(uint64_t)},
+    [RECORDS] = {"records", sizeof(uint64_t)},
+    [WORKS] = {"works", 1},
+    [PREFIX] = {"prefix", 1},
+};
+
+static shoal_dtype dtype_of(int which)
+{
+    return parts[which].row == 1 ? SHOAL_UINT8 : SHOAL_INT64;
+}
+
+/* Gathers rows that lie `stride` bytes apart. */
+static int add_part(struct record *record, int which, const void *data, size_t rows, size_t stride)
+{
+    size_t row = parts[which].row, bytes = rows * row;
+    struct part *part;
+
+    if (!rows)
+        return 0;
+    if (!(part = record_add_part(record, parts[which].name)) || !(part->copy = malloc(bytes)))
         return fail_no_heap();
-    if (bytes)
-        memcpy(part->copy, words, bytes);
+    if (stride == row)
+        memcpy(part->copy, data, bytes);
+    else
+        for (size_t i = 0; i < rows; i++)
+            memcpy((char *)part->copy + i * row, (const char *)data + i * stride, row);
     part->tensor.info = (shoal_tensor_info){
         .data = part->copy,
         .bytes = bytes,
-        .dtype = SHOAL_INT64,
+        .dtype = dtype_of(which),
         .ndim = 1,
-        .shape = {(int64_t)(bytes / sizeof(uint64_t))},
+        .shape = {(int64_t)(row == 1 ? bytes : bytes / sizeof(uint64_t))},
     };
     return 0;
+}
+
+static int add_progress(struct record *record, const struct workqueue_config *config,
+                        const struct workqueue_progress *progress)
+{
+    struct state state = {
+        .count = config->work_count ? config->work_count : config->count,
+        .num_epochs = config->num_epochs,
+        .seed = config->seed,
+        .shuffle = config->shuffle,
+        .window = config->window,
+        .max_leases = config->max_leases,
+        .cursor = progress->cursor,
+        .total = progress->total,
+        .num_slices = config->num_slices,
+        .max_attempts = config->max_attempts,
+        .append_capacity = config->append_capacity,
+        .append_size = config->append_size,
+        .appended_taken = progress->appended_taken,
+        .sealed = progress->sealed,
+    };
+    int rc;
+
+    if ((rc = add_part(record, STATE, &state, 1, sizeof(state))) ||
+        (rc = add_part(record, PENDING, progress->pending, progress->pending_count,
+                       sizeof(*progress->pending))))
+        return rc;
+    return add_part(record, APPENDED, progress->texts, progress->text_bytes, 1);
+}
+
+static int add_works(struct record *record, const struct object *queue)
+{
+    const struct workqueue_config *config = config_of(queue);
+    struct works works = works_of(queue->body, config);
+    const char *entries = (const char *)works.entries;
+    int rc;
+
+    if ((rc = add_part(record, SIZES, entries + offsetof(struct work_entry, size),
+                       config->work_count, sizeof(struct work_entry))) ||
+        (rc = add_part(record, RECORDS, entries + offsetof(struct work_entry, records),
+                       config->num_slices ? config->work_count : 0, sizeof(struct work_entry))) ||
+        (rc = add_part(record, WORKS, works.bytes, config->work_bytes, 1)))
+        return rc;
+    return add_part(record, PREFIX, works.prefix, config->prefix_size, 1);
 }
 
 static int save(const struct object *queue, struct record *record)
 {
     struct workqueue_progress progress;
-    struct state state;
     int rc = workqueue_save(queue, &progress);
 
     if (rc)
         return rc;
-    state = (struct state){
-        .count = progress.count,
-        .num_epochs = progress.num_epochs,
-        .seed = progress.seed,
-        .shuffle = progress.shuffle,
-        .window = progress.window,
-        .max_leases = progress.max_leases,
-        .cursor = progress.cursor,
-    };
-    if (!(rc = add_words(record, STATE_PART, &state, sizeof(state))))
-        rc = add_words(record, PENDING_PART, progress.pending,
-                       progress.pending_count * sizeof(*progress.pending));
+    if (!(rc = add_progress(record, config_of(queue), &progress)))
+        rc = add_works(record, queue);
     free(progress.pending);
+    free(progress.texts);
     return rc;
 }
 
-static bool holds_words(const struct file_tensor *tensor, size_t least, size_t most)
+/* A record, read into memory. The options and the progress point into the rest. */
+struct loaded {
+    void *data[PARTS]; /* each is followed by a NUL */
+    size_t rows[PARTS];
+    const char **works;
+    shoal_workqueue_options options;
+    struct workqueue_progress progress;
+};
+
+static int refuse(const struct source *source, const char *what)
 {
-    return tensor && tensor->info.dtype == SHOAL_INT64 &&
-           tensor->info.bytes >= least * sizeof(uint64_t) &&
-           tensor->info.bytes <= most * sizeof(uint64_t);
+    return fail(SHOAL_ERR_CORRUPT, "work queue '%s' has %s", source->record->name, what);
 }
 
-/* `progress` comes zeroed, and the caller frees its `pending` in any case. */
-static int read_progress(const struct source *source, struct workqueue_progress *progress)
+static int load_part(const struct source *source, int which, struct loaded *loaded)
 {
-    const struct file_tensor *words = record_find(source->record, STATE_PART);
-    const struct file_tensor *pending = record_find(source->record, PENDING_PART);
-    const size_t state_words = sizeof(struct state) / sizeof(uint64_t);
-    const char *name = source->record->name;
-    struct state state;
-    int rc;
+    const struct file_tensor *tensor = record_find(source->record, parts[which].name);
+    size_t bytes = tensor ? tensor->info.bytes : 0;
 
-    if (!holds_words(words, state_words, state_words) || !holds_words(pending, 0, SHOAL_MAX_LEASES))
-        return fail(SHOAL_ERR_CORRUPT, "work queue '%s' has the wrong tensors", name);
-    if ((rc = checkpoint_read(source->checkpoint, words, &state)))
-        return rc;
-    if (state.shuffle > 1 || state.window > UINT32_MAX || state.max_leases > UINT32_MAX)
-        return fail(SHOAL_ERR_CORRUPT, "work queue '%s' has impossible options", name);
-    *progress = (struct workqueue_progress){
-        .count = state.count,
-        .num_epochs = state.num_epochs,
-        .seed = state.seed,
-        .shuffle = state.shuffle,
-        .window = (uint32_t)state.window,
-        .max_leases = (uint32_t)state.max_leases,
-        .cursor = state.cursor,
-        .pending = malloc(pending->info.bytes + 1),
-        .pending_count = pending->info.bytes / sizeof(uint64_t),
-    };
-    if (!progress->pending)
+    if (tensor && (tensor->info.dtype != dtype_of(which) || bytes % parts[which].row))
+        return refuse(source, "the wrong tensors");
+    if (!(loaded->data[which] = calloc(1, bytes + 1)))
         return fail_no_heap();
-    return checkpoint_read(source->checkpoint, pending, progress->pending);
+    loaded->rows[which] = bytes / parts[which].row;
+    return tensor ? checkpoint_read(source->checkpoint, tensor, loaded->data[which]) : 0;
+}
+
+static int load_state(const struct source *source, struct loaded *loaded)
+{
+    const struct state *state = loaded->data[STATE];
+
+    if (loaded->rows[STATE] != 1)
+        return refuse(source, "the wrong tensors");
+    if ((state->shuffle | state->sealed) > 1 || !state->num_epochs ||
+        (state->window | state->max_leases | state->max_attempts | state->append_capacity |
+         state->append_size) > UINT32_MAX)
+        return refuse(source, "impossible options");
+    loaded->options = (shoal_workqueue_options){
+        .count = state->count,
+        .num_epochs = state->num_epochs,
+        .seed = state->seed,
+        .shuffle = state->shuffle,
+        .window = (uint32_t)state->window,
+        .max_leases = (uint32_t)state->max_leases,
+        .max_attempts = (uint32_t)state->max_attempts,
+        .prefix = loaded->data[PREFIX],
+        .num_slices = state->num_slices,
+        .appendable = state->append_capacity > 0,
+        .append_capacity = (uint32_t)state->append_capacity,
+        .append_size = (uint32_t)state->append_size,
+    };
+    loaded->progress = (struct workqueue_progress){
+        .total = state->total,
+        .cursor = state->cursor,
+        .appended_taken = state->appended_taken,
+        .sealed = state->sealed,
+        .pending = loaded->data[PENDING],
+        .pending_count = loaded->rows[PENDING],
+        .texts = loaded->data[APPENDED],
+        .text_bytes = loaded->rows[APPENDED],
+    };
+    return 0;
+}
+
+static int load_works(const struct source *source, struct loaded *loaded)
+{
+    const size_t *sizes = loaded->data[SIZES];
+    size_t count = loaded->rows[SIZES], offset = 0;
+
+    _Static_assert(sizeof(*sizes) == sizeof(uint64_t), "the sizes are used as they were read");
+    if (!count)
+        return 0;
+    if (count != loaded->options.count ||
+        loaded->rows[RECORDS] != (loaded->options.num_slices ? count : 0))
+        return refuse(source, "a damaged list of works");
+    if (!(loaded->works = (const char **)malloc(count * sizeof(*loaded->works))))
+        return fail_no_heap();
+    for (size_t i = 0; i < count; offset += sizes[i++]) {
+        if (sizes[i] > loaded->rows[WORKS] - offset)
+            return refuse(source, "a damaged list of works");
+        loaded->works[i] = (const char *)loaded->data[WORKS] + offset;
+    }
+    loaded->options.works = loaded->works;
+    loaded->options.work_sizes = sizes;
+    loaded->options.record_counts = loaded->rows[RECORDS] ? loaded->data[RECORDS] : NULL;
+    return 0;
+}
+
+/* `loaded` comes zeroed, and is to be unloaded in any case. */
+static int load(const struct source *source, struct loaded *loaded)
+{
+    int rc = 0;
+
+    for (int which = 0; !rc && which < PARTS; which++)
+        rc = load_part(source, which, loaded);
+    if (rc || (rc = load_state(source, loaded)) || (rc = load_works(source, loaded)))
+        return rc;
+    return workqueue_verify(source->record->name, &loaded->options, &loaded->progress);
+}
+
+static void unload(struct loaded *loaded)
+{
+    for (int which = 0; which < PARTS; which++)
+        free(loaded->data[which]);
+    free((void *)loaded->works);
+}
+
+/* Leaves the progress that the queue is to go on from. */
+static int fit(const struct source *source, const struct object *queue, struct loaded *loaded)
+{
+    int rc = workqueue_continues(queue, &loaded->options);
+
+    if (!rc)
+        return workqueue_has_room(queue, &loaded->progress);
+    if (!source->options->restart_changed_queues)
+        return fail(rc, "%s; set restart_changed_queues to start it afresh", shoal_last_error());
+    loaded->progress = (struct workqueue_progress){0};
+    return 0;
 }
 
 static int check(const struct source *source, const struct object *queue)
 {
-    struct workqueue_progress progress = {0};
-    int rc = read_progress(source, &progress);
+    struct loaded loaded = {0};
+    int rc = load(source, &loaded);
 
-    if (!rc && (rc = workqueue_verify(queue, &progress)) && !queue)
-        rc = fail_within(rc, "work queue '%s'", source->record->name);
-    free(progress.pending);
-    return rc;
-}
-
-static int create_from(shoal_domain *domain, const char *name,
-                       const struct workqueue_progress *progress)
-{
-    shoal_workqueue *queue;
-    int rc = shoal_workqueue_open(
-        domain, name,
-        SHOAL_OPTIONS(workqueue, .mode = SHOAL_CREATE, .count = progress->count,
-                      .num_epochs = progress->num_epochs, .seed = progress->seed,
-                      .shuffle = progress->shuffle, .window = progress->window,
-                      .max_leases = progress->max_leases),
-        &queue);
-
-    if (rc)
-        return rc;
-    /* A handle begins with its object. */
-    if ((rc = workqueue_restore((const struct object *)queue, progress)))
-        object_delete((const struct object *)queue);
-    shoal_workqueue_close(queue);
+    if (!rc && queue)
+        rc = fit(source, queue, &loaded);
+    unload(&loaded);
     return rc;
 }
 
 static int create(const struct source *source, shoal_domain *domain)
 {
-    struct workqueue_progress progress = {0};
-    int rc = read_progress(source, &progress);
+    struct loaded loaded = {0};
+    int rc = load(source, &loaded);
 
     if (!rc)
-        rc = create_from(domain, source->record->name, &progress);
-    free(progress.pending);
+        rc = workqueue_recreate(domain, source->record->name, &loaded.options, &loaded.progress);
+    unload(&loaded);
     return rc;
 }
 
 static int overwrite(const struct source *source, const struct object *queue)
 {
-    struct workqueue_progress progress = {0};
-    int rc = read_progress(source, &progress);
+    struct loaded loaded = {0};
+    int rc = load(source, &loaded);
 
-    if (!rc)
-        rc = workqueue_restore(queue, &progress);
-    free(progress.pending);
+    if (!rc && !(rc = fit(source, queue, &loaded)))
+        rc = workqueue_restore(queue, &loaded.progress);
+    unload(&loaded);
     return rc;
 }
 

@@ -4,6 +4,19 @@
 
 #include "alloc/check.h"
 
+struct front front_read(const struct workqueue_header *header)
+{
+    for (;;) {
+        uint64_t era = stamp_era(atomic_load(&header->stamp));
+        uint64_t first_appended = atomic_load(&header->first_appended);
+        struct cursor cursor = cursor_read(header);
+
+        if (stamp_era(cursor.stamp) == era)
+            return (struct front){cursor.position, cursor.stamp,
+                                  max_u64(cursor.position, first_appended)};
+    }
+}
+
 struct lease_view lease_read(const struct workqueue_header *header, uint32_t index)
 {
     const struct lease_cell *cell = &header->cells[index];
@@ -39,7 +52,10 @@ void leases_announce_return(struct workqueue_header *header)
 
 bool lease_return(struct workqueue_header *header, struct lease_view *lease)
 {
-    if (!lease_move(header, lease, 0, LEASE_RETURNED, lease_attempts(lease)))
+    uint32_t attempts = control_state(lease->control) == LEASE_ASIDE ? 0 : lease_attempts(lease);
+    bool spent = header->config.max_attempts && attempts >= header->config.max_attempts;
+
+    if (!lease_move(header, lease, 0, spent ? LEASE_ASIDE : LEASE_RETURNED, attempts))
         return false;
     leases_announce_return(header);
     return true;
@@ -56,11 +72,34 @@ static bool try_claim(struct workqueue_header *header, shoal_peer peer, uint32_t
     return control_state(control) == LEASE_FREE && cas64(word, control, lease->control);
 }
 
+bool lease_claim_at(struct workqueue_header *header, shoal_peer peer, uint32_t index,
+                    struct lease_view *lease)
+{
+    for (uint32_t used; (used = leases_used(header)) <= index;)
+        cas32(&header->cells_used, used, index + 1);
+    return try_claim(header, peer, index, lease);
+}
+
+/* Each cell that is set aside brings one more into play. */
+static NOINLINE bool claim_spare(struct workqueue_header *header, shoal_peer peer,
+                                 struct lease_view *lease)
+{
+    uint32_t end = header->config.max_leases;
+
+    for (uint32_t index = 0; index < end && index < header->config.cell_count; index++) {
+        if (control_state(atomic_load(&header->cells[index].control)) == LEASE_ASIDE)
+            end++;
+        else if (lease_claim_at(header, peer, index, lease))
+            return true;
+    }
+    return false;
+}
+
 bool lease_claim_cell(struct workqueue_header *header, shoal_peer peer, uint32_t start,
                       struct lease_view *lease)
 {
     for (;;) {
-        uint32_t used = leases_used(header);
+        uint32_t used = (uint32_t)min_u64(leases_used(header), header->config.max_leases);
 
         for (uint32_t step = 0, index = start; step < used; step++, index++) {
             index = index < used ? index : 0;
@@ -68,7 +107,7 @@ bool lease_claim_cell(struct workqueue_header *header, shoal_peer peer, uint32_t
                 return true;
         }
         if (used == header->config.max_leases)
-            return false;
+            return used < header->config.cell_count && claim_spare(header, peer, lease);
         /* Scans cover only the cells in use. Growing by a share keeps the fruitless rounds few. */
         cas32(&header->cells_used, used,
               (uint32_t)min_u64(used + used / 4 + 1, header->config.max_leases));
@@ -89,13 +128,20 @@ static uint64_t cell_word(const struct object *queue, uint16_t index)
 
 void lease_hand_out(const struct object *queue, const struct lease_view *lease, shoal_lease *out)
 {
-    const struct workqueue_config *config = &((const struct workqueue_header *)queue->body)->config;
-    uint64_t epoch = lease->position / config->count, position = lease->position % config->count;
+    const struct workqueue_config *config = config_of(queue);
+    uint64_t item, epoch = 0, position;
 
+    if (unlikely(lease->position >= config->total)) {
+        position = lease->position - config->total;
+        item = config->count + position;
+    } else {
+        epoch = lease->position / config->count;
+        item = position = lease->position % config->count;
+        if (config->shuffle)
+            item = shoal_workqueue_shuffle(config->seed, epoch, config->count, position);
+    }
     *out = (shoal_lease){
-        .item = config->shuffle
-                    ? shoal_workqueue_shuffle(config->seed, epoch, config->count, position)
-                    : position,
+        .item = item,
         .epoch = epoch,
         .position = position,
         .attempt = lease->extra,
@@ -113,7 +159,7 @@ int lease_find(const struct object *queue, const shoal_lease *lease, struct leas
     view->control = lease->opaque[2];
     if (unlikely(lease->opaque[0] != queue_word(queue) ||
                  lease->opaque[1] != cell_word(queue, (uint16_t)view->index) ||
-                 view->index >= header->config.max_leases))
+                 view->index >= header->config.cell_count))
         return fail(SHOAL_ERR_INVALID,
                     "the lease was not taken from this work queue by this process");
     view->extra = load_relaxed(&header->cells[view->index].extra);
@@ -137,16 +183,21 @@ static shoal_peer holder_of(const struct object *queue, const struct lease_view 
 struct lease_survey leases_survey(const struct object *queue)
 {
     struct workqueue_header *header = queue->body;
-    struct lease_survey survey = {.cursor = cursor_read(header)};
+    struct lease_survey survey = {.front = front_read(header)};
 
-    survey.oldest = survey.cursor.position;
-    lease_confirm(header, survey.cursor.stamp);
+    survey.oldest = survey.front.position;
+    lease_confirm(header, survey.front.stamp);
     for (uint32_t index = 0, used = leases_used(header); index < used; index++) {
         struct lease_view lease = lease_read(header, index);
         bool held = control_state(lease.control) == LEASE_HELD;
 
-        if (!lease_is_outstanding(&lease) || lease.position >= survey.cursor.position)
+        if (!lease_is_outstanding(&lease) ||
+            !front_has_passed(survey.front, header->config.total, lease.position))
             continue;
+        if (control_state(lease.control) == LEASE_ASIDE) {
+            survey.set_aside++;
+            continue;
+        }
         survey.outstanding++;
         survey.returned += control_state(lease.control) == LEASE_RETURNED;
         survey.mine += held && control_peer(lease.control) == queue->heap->self;
@@ -215,7 +266,7 @@ static int by_position(const void *a, const void *b)
 
 static const char *fault_in(const struct object *queue, const struct lease_view *lease)
 {
-    struct cursor cursor = cursor_read(queue->body);
+    struct front front = front_read(queue->body);
 
     switch (control_state(lease->control)) {
     case LEASE_FREE:
@@ -230,29 +281,24 @@ static const char *fault_in(const struct object *queue, const struct lease_view 
             return "rides on no message";
         break;
     case LEASE_RETURNED:
+    case LEASE_ASIDE:
         break;
     default:
         return "is in no known state";
     }
-    if (lease_is_outstanding(lease) && lease->position >= cursor.position &&
-        !(cursor.stamp & STAMP_RESTORING))
+    if (lease_is_outstanding(lease) && !(front.stamp & STAMP_RESTORING) &&
+        !front_has_passed(front, config_of(queue)->total, lease->position))
         return "is ahead of the cursor";
     return NULL;
 }
 
-void leases_check(const struct object *queue, struct checker *checker)
+void leases_check(const struct object *queue, const struct workqueue_config *config,
+                  struct checker *checker)
 {
     const struct workqueue_header *header = queue->body;
-    uint64_t room = (queue->size - min_u64(queue->size, sizeof(*header))) / sizeof(*header->cells);
-    uint32_t used = leases_used(header), count = 0;
+    uint32_t used = (uint32_t)min_u64(leases_used(header), config->cell_count), count = 0;
     struct lease_view *leases;
 
-    if (!room || used > room ||
-        cursor_read(header).position > header->config.count * header->config.num_epochs) {
-        check_fail(checker, queue->id.generation, "work queue '%s' has a damaged header",
-                   queue->name);
-        return;
-    }
     if (!(leases = malloc((used + 1) * sizeof(*leases)))) {
         check_give_up(checker, fail_no_heap());
         return;

@@ -1,8 +1,8 @@
 /*
- * A work queue's shared state.
+ * A work queue's leases.
  *
  * Layout: a cursor and a table of lease cells. Positions count through the epochs, and an item is
- * computed from its position, so nothing else is stored. A cell is not tied to a position, so a
+ * computed from its position, unless it was appended. A cell is not tied to a position, so a
  * lease that is held for long keeps only its own cell. A cell goes
  *
  *     FREE -> CLAIMED (by P) -> HELD (by P) -> FREE                    acknowledged
@@ -10,10 +10,12 @@
  *                                  |  |  +---- RETURNED <- released, or its holder or message lost
  *                                  +- +------- RIDING (on a message's hold)
  *
- * and its ticket changes whenever it gets a new holder, which makes older leases stale.
+ * and its ticket changes whenever it gets a new holder, which makes older leases stale. A cell that
+ * comes back with its attempts used up goes to ASIDE instead of RETURNED, by the same swap, and
+ * stays there until a user makes it FREE or RETURNED.
  *
- * Invariant: each position below the cursor is acknowledged, or is in exactly one cell that is
- * HELD, RIDING or RETURNED, or is in the CLAIMED cell that the cursor names.
+ * Invariant: each position that the cursor has passed is acknowledged, or is in exactly one cell
+ * that is HELD, RIDING, RETURNED or ASIDE, or is in the CLAIMED cell that the cursor names.
  *
  * A take claims a cell, writes the position there, and commits with one 16-byte swap that moves the
  * cursor and makes it name that cell. The cell is then confirmed as HELD, by the taker or by anyone
@@ -26,7 +28,7 @@
  */
 #pragma once
 
-#include "ipc/workqueue/progress.h"
+#include "ipc/workqueue/layout.h"
 
 enum lease_state {
     LEASE_FREE,
@@ -34,39 +36,7 @@ enum lease_state {
     LEASE_HELD,
     LEASE_RIDING,
     LEASE_RETURNED,
-};
-
-struct lease_cell {
-    alignas(CACHE_LINE) _Atomic uint64_t control; /* {ticket:31, peer:30, state:3} */
-    /* Attempts so far. While RIDING it is the hold, and the attempts stand in for the peer. */
-    _Atomic uint64_t extra;
-    _Atomic uint64_t position; /* written only while CLAIMED, by the claimer */
-};
-
-struct workqueue_config {
-    uint64_t count;
-    uint64_t num_epochs;
-    uint64_t seed;
-    uint32_t shuffle;
-    uint32_t window;
-    uint32_t max_leases;
-};
-
-struct workqueue_header {
-    struct workqueue_config config;
-    struct event changed;
-    _Atomic uint32_t cells_used; /* no cell from here on was ever claimed */
-    /* Some cell may be RETURNED unless these are equal. */
-    _Atomic uint64_t returns;
-    _Atomic uint64_t returns_seen;
-    _Atomic shoal_peer restorer;
-
-    /* Swapped as a pair. */
-    alignas(LINE_PAIR) _Atomic uint64_t cursor;
-    _Atomic uint64_t stamp; /* {restores:16, restoring:1, ticket:31, cell + 1:16} */
-
-    struct lock restore_lock;
-    struct lease_cell cells[];
+    LEASE_ASIDE,
 };
 
 #define TICKET_MASK ((UINT32_C(1) << 31) - 1)
@@ -111,6 +81,32 @@ HOT_INLINE struct cursor cursor_read(const struct workqueue_header *header)
     return (struct cursor){position, atomic_load(&header->stamp)};
 }
 
+/* The first appended position that is not handed out. As for cursor_read(), a swap must follow. */
+static inline uint64_t cursor_head(const struct workqueue_header *header, struct cursor cursor)
+{
+    return max_u64(cursor.position, atomic_load(&header->first_appended));
+}
+
+/* The same, but all from one era, for those who make no swap. */
+struct front {
+    uint64_t position;
+    uint64_t stamp;
+    uint64_t head;
+};
+
+struct front front_read(const struct workqueue_header *header);
+
+/* Whether all that was read since `front` belongs to its era. */
+static inline bool front_holds(const struct workqueue_header *header, struct front front)
+{
+    return stamp_era(atomic_load(&header->stamp)) == stamp_era(front.stamp);
+}
+
+static inline bool front_has_passed(struct front front, uint64_t total, uint64_t position)
+{
+    return position < (position < total ? front.position : front.head);
+}
+
 /* Completes the take that the stamp names, if its taker has not. */
 HOT_INLINE void lease_confirm(struct workqueue_header *header, uint64_t stamp)
 {
@@ -152,11 +148,15 @@ static inline uint32_t leases_used(const struct workqueue_header *header)
 bool lease_move(struct workqueue_header *header, struct lease_view *lease, shoal_peer peer,
                 enum lease_state state, uint32_t attempts);
 
-/* Gives it back to the queue. */
+/* Gives it back to the queue, or sets it aside. */
 bool lease_return(struct workqueue_header *header, struct lease_view *lease);
 void leases_announce_return(struct workqueue_header *header);
 
-/* Makes a free cell CLAIMED by `peer`, looking from `start`. False if there is none. */
+/* Makes this cell CLAIMED by `peer`, if it is free. */
+bool lease_claim_at(struct workqueue_header *header, shoal_peer peer, uint32_t index,
+                    struct lease_view *lease);
+
+/* The same for any of the first max_leases cells that are not ASIDE, looking from `start`. */
 bool lease_claim_cell(struct workqueue_header *header, shoal_peer peer, uint32_t start,
                       struct lease_view *lease);
 
@@ -175,10 +175,11 @@ COLD int lease_refuse_stale(void);
 
 /* What is outstanding, from one pass over the cells. */
 struct lease_survey {
-    struct cursor cursor;
+    struct front front;
     uint64_t oldest; /* the cursor, if nothing is */
     shoal_peer oldest_holder;
-    uint32_t outstanding;
+    uint32_t outstanding; /* apart from those set aside */
+    uint32_t set_aside;
     uint32_t returned;
     uint32_t mine;
 };
@@ -189,4 +190,5 @@ struct lease_survey leases_survey(const struct object *queue);
 void leases_probe(const struct object *queue, uint64_t before);
 
 void leases_recover(const struct object *queue, shoal_peer dead);
-void leases_check(const struct object *queue, struct checker *checker);
+void leases_check(const struct object *queue, const struct workqueue_config *config,
+                  struct checker *checker);

@@ -37,7 +37,7 @@ static bool find_rider(const struct object *queue, uint64_t route, hold_ref mess
     const struct workqueue_header *header = queue->body;
     uint32_t index = (uint32_t)route - 1;
 
-    if (index >= header->config.max_leases)
+    if (index >= header->config.cell_count)
         return false;
     *lease = lease_read(header, index);
     return control_state(lease->control) == LEASE_RIDING && lease->extra == message;

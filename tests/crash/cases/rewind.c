@@ -38,13 +38,9 @@ static void open_queue(struct trial *trial)
 
 static void restore(struct trial *trial)
 {
-    uint64_t pending[] = {1, 2};
-    struct workqueue_progress saved = {.count = TOTAL,
-                                       .num_epochs = 1,
-                                       .max_leases = 6,
-                                       .cursor = 4,
-                                       .pending = pending,
-                                       .pending_count = ARRAY_SIZE(pending)};
+    struct pending_item pending[] = {{.position = 1}, {.position = 2}};
+    struct workqueue_progress saved = {
+        .total = TOTAL, .cursor = 4, .pending = pending, .pending_count = ARRAY_SIZE(pending)};
 
     (void)trial;
     status = workqueue_restore((const struct object *)queue, &saved);
