@@ -1,14 +1,14 @@
 #include "tests/soak/soak.h"
 
 extern const struct activity domain_activity, tensor_activity, ring_activity, rendezvous_activity,
-    work_activity, object_activity, variable_activity, group_activity, varying_activity,
-    broadcast_activity, abort_activity;
+    work_activity, append_activity, object_activity, variable_activity, group_activity,
+    varying_activity, broadcast_activity, abort_activity;
 
 /* A worker that is killed while it joins counts under the first. */
 const struct activity *const activities[] = {
-    &domain_activity,  &tensor_activity,    &ring_activity,     &rendezvous_activity,
-    &work_activity,    &object_activity,    &variable_activity, &group_activity,
-    &varying_activity, &broadcast_activity, &abort_activity,
+    &domain_activity, &tensor_activity,  &ring_activity,      &rendezvous_activity,
+    &work_activity,   &append_activity,  &object_activity,    &variable_activity,
+    &group_activity,  &varying_activity, &broadcast_activity, &abort_activity,
 };
 
 const size_t activity_count = ARRAY_SIZE(activities);
