@@ -40,6 +40,7 @@ struct shoal_poller {
     _Atomic uint32_t users; /* the handle, and each shoal_poll() under way */
     _Atomic bool closed;
     _Atomic(struct descriptor_thread *) descriptor;
+    _Atomic uint64_t last_probe;
 
     pthread_mutex_t mutex; /* over what follows */
     struct source *sources;
@@ -237,14 +238,21 @@ static unsigned source_ready(const struct source *source, const struct event *be
     return ready;
 }
 
-static bool has_work(shoal_poller *poller, bool with_sources, const struct event *bell)
+static bool has_work(shoal_poller *poller, bool with_sources, struct waiter *waiter)
 {
+    const struct event *bell = wait_is_armed(waiter) ? poller->bell : NULL;
     bool found;
 
     pthread_mutex_lock(&poller->mutex);
     found = atomic_load(&poller->closed) || !TAILQ_EMPTY(&poller->due);
-    for (size_t i = 0; with_sources && i < poller->source_count && !found; i++)
-        found = source_ready(&poller->sources[i], bell);
+    for (size_t i = 0; with_sources && i < poller->source_count && !found; i++) {
+        const struct source *source = &poller->sources[i];
+
+        found = source_ready(source, bell);
+        if (source->kind->needs_probes &&
+            source->kind->needs_probes(source->handle, source->interest))
+            waiter->last_probe = &poller->last_probe; /* for its short naps */
+    }
     for (struct call *call = TAILQ_FIRST(&poller->pending); call && !found;
          call = TAILQ_NEXT(call, link))
         found = receive_is_ready(&call->receive, bell);
@@ -257,9 +265,9 @@ static int await_work(shoal_poller *poller, struct waiter *waiter, bool with_sou
     int rc;
 
     do {
-        if ((rc = wait_slowly(waiter, poller->bell)))
+        if ((rc = wait_slowly(waiter, poller->bell)) < 0)
             return rc;
-    } while (!has_work(poller, with_sources, wait_is_armed(waiter) ? poller->bell : NULL));
+    } while (!has_work(poller, with_sources, waiter));
     return 0;
 }
 

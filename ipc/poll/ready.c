@@ -1,7 +1,7 @@
 #include "ipc/poll/ready.h"
 
 #include "ipc/rendezvous/rendezvous.h"
-#include "ipc/ring/ring.h"
+#include "ipc/ring/broadcast.h"
 
 static struct event *channel_event(void *handle, unsigned way)
 {
@@ -37,15 +37,19 @@ static int ring_prepare(void *handle, unsigned interest)
 
 static bool ring_is_ready(void *handle, unsigned way)
 {
-    const shoal_ring *ring = handle;
+    shoal_ring *ring = handle;
     const struct ring_view *view = &ring->view;
 
-    if (way == SHOAL_WRITABLE)
-        return view->geometry.lossy || ring_length(view) <= view->mask;
     if (ring_is_broadcast(view))
-        return load_acquire(&view->header->tail) > load_relaxed(&ring->consumer.position);
-    return ring_length(view) > 0;
+        return way == SHOAL_READABLE ? broadcast_can_read(ring) : broadcast_can_write(ring);
+    return way == SHOAL_READABLE ? ring_length(view) > 0 : ring_length(view) <= view->mask;
 }
 
-const struct readiness channel_readiness = {channel_event, channel_is_ready, NULL};
-const struct readiness ring_readiness = {ring_event, ring_is_ready, ring_prepare};
+static bool ring_needs_probes(const void *handle, unsigned interest)
+{
+    return ring_is_broadcast(&((const shoal_ring *)handle)->view) && (interest & SHOAL_WRITABLE);
+}
+
+const struct readiness channel_readiness = {.event = channel_event, .is_ready = channel_is_ready};
+const struct readiness ring_readiness = {ring_event, ring_is_ready, ring_prepare,
+                                         ring_needs_probes};

@@ -13,6 +13,8 @@ struct readiness {
     struct event *(*event)(void *handle, unsigned way);
     bool (*is_ready)(void *handle, unsigned way);
     int (*prepare)(void *handle, unsigned interest); /* when it is added; may be NULL */
+    /* Whether a death can make it ready, so that is_ready() must be asked often. May be NULL. */
+    bool (*needs_probes)(const void *handle, unsigned interest);
 };
 
 extern const struct readiness channel_readiness, ring_readiness;

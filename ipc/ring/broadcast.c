@@ -22,21 +22,21 @@
 #include "shm/base/clock.h"
 
 #define WATCH_INTERVAL (3 * MILLISECOND)
+#define WATCHED_BACKLOG 2 /* one item behind is where every reader is after a push */
 /* A reader that is overtaken more often in one pop gives up half of its backlog each time. */
 #define PATIENT_TRIES 3
 
 /*
  * A dead reader keeps tensors alive long before it is in the writer's way, and in a lossy ring it
- * never is. So the kernel is asked about one that is behind and has not moved for a while.
+ * never is. So the kernel is asked about those that are so far `behind`, if the slowest has
+ * not moved for a while.
  */
-static void watch(shoal_ring *ring, struct survey survey)
+static void watch(shoal_ring *ring, struct survey survey, uint64_t behind)
 {
-    if (survey.slowest + 1 >= survey.tail ||
-        !clock_due(&ring->last_watch, clock_now(), WATCH_INTERVAL))
-        return;
-    if (survey.slowest == ring->slowest_was)
-        readers_probe(ring, survey.tail - 2);
-    ring->slowest_was = survey.slowest;
+    if (survey.tail - survey.slowest >= behind &&
+        clock_due(&ring->last_watch, clock_now(), WATCH_INTERVAL) &&
+        atomic_exchange(&ring->slowest_was, survey.slowest) == survey.slowest)
+        readers_probe(ring, survey.tail - behind);
 }
 
 /* Sweeps, and works out from that how far the writer may go. */
@@ -67,7 +67,7 @@ static NOINLINE int await_room(shoal_ring *ring, uint64_t count, uint64_t timeou
         struct survey survey = look(ring);
 
         if (ring->view.geometry.lossy)
-            watch(ring, survey);
+            watch(ring, survey, WATCHED_BACKLOG);
         if (spsc_ready(end))
             return 0;
         rc = object_wait(&ring->object, &waiter, &header->writable,
@@ -149,7 +149,7 @@ void broadcast_publish(shoal_ring *ring, _Atomic uint64_t *slot, hold_ref offere
     store_release(slot, offered); /* for broadcast_each_ref(), which looks at the head after it */
     spsc_commit_push(ring, 1);
     /* There may be no reader to free it. */
-    watch(ring, look(ring));
+    watch(ring, look(ring), WATCHED_BACKLOG);
 }
 
 static int send_one(shoal_ring *ring, shoal_tensor tensor, uint64_t timeout)
@@ -346,6 +346,23 @@ int64_t broadcast_recv(shoal_ring *ring, shoal_tensor *tensors, uint64_t count, 
         tensors[received++] = tensor_handle(ring->object.heap, mine);
     }
     return (int64_t)received;
+}
+
+bool broadcast_can_read(const shoal_ring *ring)
+{
+    const struct ring_seat *seat = ring->seat;
+
+    return seat && atomic_load(&seat->position) < atomic_load(&ring->view.header->tail);
+}
+
+bool broadcast_can_write(shoal_ring *ring)
+{
+    const struct ring_view *view = &ring->view;
+
+    if (view->geometry.lossy)
+        return true;
+    watch(ring, readers_survey(view), view->mask + 1);
+    return broadcast_length(view) <= view->mask;
 }
 
 uint64_t broadcast_length(const struct ring_view *view)

@@ -50,6 +50,10 @@ HOT_INLINE bool broadcast_intact(const shoal_ring *ring)
 /* Pops the hold that an intact slot had, as a new one. May also return BROADCAST_OVERTAKEN. */
 int broadcast_take(shoal_ring *ring, hold_ref ref, hold_ref *mine);
 
+/* For pollers: any thread may ask, beside any other call on the handle. */
+bool broadcast_can_read(const shoal_ring *ring);
+bool broadcast_can_write(shoal_ring *ring);
+
 uint64_t broadcast_length(const struct ring_view *view);
 void broadcast_each_hold(const struct ring_view *view, const struct object *object,
                          hold_visitor *visit, void *context);

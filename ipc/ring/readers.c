@@ -104,9 +104,10 @@ static struct ring_seat *take_seat(const struct ring_view *view, shoal_peer self
 int reader_join(shoal_ring *ring)
 {
     const struct ring_view *view = &ring->view;
+    struct ring_seat *seat;
     bool evicted = true;
 
-    while (!(ring->seat = take_seat(view, ring->object.heap->self))) {
+    while (!(seat = take_seat(view, ring->object.heap->self))) {
         if (!evicted)
             return fail(SHOAL_ERR_LIMIT,
                         "ring '%s' has its limit of %u readers; unsubscribe one, or create it with "
@@ -116,7 +117,8 @@ int reader_join(shoal_ring *ring)
     }
     ring->consumer.limit = atomic_load(&view->header->tail);
     store_relaxed(&ring->consumer.position, ring->consumer.limit);
-    store_release(&ring->seat->position, ring->consumer.limit);
+    store_release(&seat->position, ring->consumer.limit);
+    ring->seat = seat;
     make_way(view, &ring->object);
     return 0;
 }

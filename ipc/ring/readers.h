@@ -34,7 +34,7 @@ HOT_INLINE void reader_advance(shoal_ring *ring, uint64_t count)
     struct ring_end *end = &ring->consumer;
     uint64_t position = load_relaxed(&end->position) + count;
 
-    store_release(&ring->seat->position, position); /* pairs with readers_survey() */
+    store_release(&load_relaxed(&ring->seat)->position, position); /* pairs with readers_survey() */
     store_relaxed(&end->position, position);
     event_signal(&ring->view.header->writable);
 }

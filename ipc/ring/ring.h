@@ -79,11 +79,11 @@ struct shoal_ring {
     struct ring_end producer;
     struct ring_end consumer;
     /* Broadcast: the reader's, and then the writer's. */
-    struct ring_seat *seat;
+    struct ring_seat *_Atomic seat;
     uint64_t lost;
     alignas(CACHE_LINE) _Atomic uint64_t last_probe;
     _Atomic uint64_t last_watch;
-    uint64_t slowest_was; /* the slowest reader's position at that time */
+    _Atomic uint64_t slowest_was; /* the slowest reader's position at that time */
 };
 
 static inline bool ring_is_spsc(const struct ring_view *view)

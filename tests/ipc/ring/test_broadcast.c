@@ -461,6 +461,72 @@ static void a_lossy_ring_frees_the_tensors_that_it_drops(void **state)
     assert_int_equal(stats_of(*state).tensors, 0);
 }
 
+static unsigned readiness(shoal_poller *poller, uint64_t timeout)
+{
+    shoal_poll_event event = {0};
+    size_t count;
+    int rc = shoal_poll(poller, timeout, 1, &event, &count);
+
+    assert_that(!rc || rc == SHOAL_EMPTY);
+    return event.ready;
+}
+
+static void push_once_asleep(void *poller)
+{
+    shoal_ring *ring = open_ring(join_test_domain(), NULL);
+
+    child_await_sleep(*(pid_t *)poller);
+    assert_ok(shoal_ring_push_bytes(ring, "longer than a cell", 18, 0));
+}
+
+static void a_poller_follows_its_own_reader(void **state)
+{
+    shoal_ring *ring =
+        open_ring(*state, BROADCAST(.capacity = 1, .record_size = 8, .variable_length = true));
+    shoal_ring *slow = open_reader(*state);
+    shoal_poller *poller;
+    char record[18];
+    pid_t writer;
+    size_t size;
+
+    assert_ok(shoal_poller_open(*state, NULL, &poller));
+    assert_ok(shoal_poller_add_ring(poller, ring, SHOAL_READABLE, NULL));
+    assert_int_equal(readiness(poller, 0), 0);
+    writer = child_start(push_once_asleep, &(pid_t){getpid()});
+    assert_int_equal(readiness(poller, PATIENCE), SHOAL_READABLE);
+    child_join(writer);
+    assert_ok(shoal_ring_pop_bytes(ring, sizeof(record), 0, record, &size));
+    assert_ok(shoal_poller_add_ring(poller, ring, SHOAL_READABLE | SHOAL_WRITABLE, NULL));
+    assert_int_equal(readiness(poller, 0), 0);
+    shoal_ring_close(slow);
+    assert_int_equal(readiness(poller, 0), SHOAL_WRITABLE);
+
+    assert_ok(shoal_ring_unsubscribe(ring));
+    assert_ok(shoal_ring_push_bytes(ring, "", 0, 0));
+    assert_int_equal(readiness(poller, 0), SHOAL_WRITABLE);
+    shoal_poller_close(poller);
+    shoal_ring_close(ring);
+}
+
+static void a_poller_evicts_a_dead_reader(void **state)
+{
+    shoal_ring *ring = open_ring(*state, BROADCAST(.capacity = 1, .record_size = 8));
+    pid_t reader = start_idle_reader();
+    shoal_poller *poller;
+
+    assert_ok(push(ring, 0, 0));
+    assert_ok(shoal_poller_open(*state, NULL, &poller));
+    assert_ok(shoal_poller_add_ring(poller, ring, SHOAL_WRITABLE, NULL));
+    /* This also does the domain's chores, which are then not due for a while. */
+    assert_int_equal(readiness(poller, 0), 0);
+    child_kill(reader);
+    usleep(4000);
+    assert_int_equal(readiness(poller, 0), SHOAL_WRITABLE);
+    assert_ok(push(ring, 1, 0));
+    shoal_poller_close(poller);
+    shoal_ring_close(ring);
+}
+
 static void bad_options_and_calls_are_refused(void **state)
 {
     shoal_ring *ring = open_ring(*state, BROADCAST(.readers = 3)), *other;
@@ -500,6 +566,8 @@ int main(void)
         domain_test(a_dead_writer_is_succeeded_and_its_tensors_stay),
         domain_test(a_tensor_is_shared_and_goes_with_its_last_reader),
         domain_test(a_lossy_ring_frees_the_tensors_that_it_drops),
+        domain_test(a_poller_follows_its_own_reader),
+        domain_test(a_poller_evicts_a_dead_reader),
         domain_test(bad_options_and_calls_are_refused),
     };
 
