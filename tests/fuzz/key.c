@@ -6,13 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WORD "([A-Za-z][A-Za-z0-9_]*|\\*)"
-#define KEY(number)                                                          \
-    "^" DEVICE("(" number "|\\*)") ";0*[0-9A-Fa-f]{1,16};" DEVICE("(" number \
-                                                                  "|\\*)") ";[^;]+;[^;]+$"
-#define DEVICE(number)                                                                             \
-    "(/|(/job:" WORD "|/(replica|task|cpu|CPU|gpu|GPU):" number "|/device:" WORD "(:" number ")?)" \
-                                                                                             "+)"
+#define OR_UNSET(pattern) "(" pattern "|\\*)"
+#define WORD OR_UNSET("[A-Za-z][A-Za-z0-9_]*")
+#define NUMBERED "(replica|task|cpu|CPU|gpu|GPU)"
+#define PART(number) "/(job:" WORD "|" NUMBERED ":" number "|device:" WORD "(:" number ")?)"
+#define DEVICE(digits) "(/|(" PART(OR_UNSET(digits)) ")+)"
+#define KEY(digits) "^" DEVICE(digits) ";0*[0-9A-Fa-f]{1,16};" DEVICE(digits) ";[^;]+;[^;]+$"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
