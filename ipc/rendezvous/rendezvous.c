@@ -69,19 +69,25 @@ static int join(const struct object *object, const shoal_rendezvous_options *opt
     return compare(object, options);
 }
 
+static int claim_anonymous(shoal_domain *domain, shoal_open_mode mode, struct object *object)
+{
+    char name[ANONYMOUS_NAME_SIZE];
+    int rc;
+
+    if (mode == SHOAL_JOIN)
+        return fail(SHOAL_ERR_INVALID, "joining a rendezvous needs its name");
+    if ((rc = anonymous_draw_name(name)))
+        return error_negative(rc);
+    return object_open(domain, &rendezvous_kind, name, SHOAL_CREATE, object);
+}
+
 static int attach(shoal_rendezvous *rendezvous, shoal_domain *domain, const char *name,
                   const shoal_rendezvous_options *options)
 {
     struct object *object = &rendezvous->object;
-    char drawn[ANONYMOUS_NAME_SIZE];
-    int rc;
+    int rc = name ? object_open(domain, &rendezvous_kind, name, options->mode, object)
+                  : claim_anonymous(domain, options->mode, object);
 
-    if (name)
-        rc = object_open(domain, &rendezvous_kind, name, options->mode, object);
-    else if (options->mode == SHOAL_JOIN)
-        rc = fail(SHOAL_ERR_INVALID, "joining a rendezvous needs its name");
-    else if (!(rc = anonymous_draw_name(drawn)))
-        rc = object_open(domain, &rendezvous_kind, drawn, SHOAL_CREATE, object);
     if (rc >= 0)
         rc = rc == OBJECT_CLAIMED ? build(object, options, !name) : join(object, options);
     if (rc)

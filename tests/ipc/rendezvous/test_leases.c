@@ -173,6 +173,40 @@ static void a_restore_drops_the_messages_of_older_leases(void **state)
     close_job(job);
 }
 
+static void a_receive_that_cannot_reach_the_queue_consumes_nothing(void **state)
+{
+    struct job job = open_job(*state, 1);
+    static hold_ref pins[SHOAL_MAX_HOLDS];
+    size_t count = 0;
+    struct object queue;
+    shoal_lease lease;
+
+    assert_ok(load_one(job, 0));
+    assert_ok(object_open(*state, &workqueue_kind, "work", SHOAL_JOIN, &queue));
+    while (!hold_retain(queue.heap, queue.pin, &pins[count]))
+        count++;
+    assert_status(shoal_rendezvous_recv(job.batches, &(uint64_t){0}, 8, 0, &(shoal_message){0}),
+                  SHOAL_ERR_LIMIT);
+    while (count)
+        hold_release(queue.heap, pins[--count]);
+    lease = receive_one(job, 0);
+    assert_int_equal(lease.attempt, 1);
+    object_close(&queue);
+    close_job(job);
+}
+
+static void a_message_goes_with_its_leases_queue(void **state)
+{
+    struct job job = open_job(*state, 1);
+
+    assert_ok(load_one(job, 0));
+    assert_ok(shoal_domain_delete(*state, "work"));
+    assert_status(shoal_rendezvous_recv(job.batches, &(uint64_t){0}, 8, 0, &(shoal_message){0}),
+                  SHOAL_EMPTY);
+    assert_int_equal(stats_of(*state).tensors, 0);
+    close_job(job);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -181,6 +215,8 @@ int main(void)
         domain_test(a_failed_send_leaves_the_lease_with_the_sender),
         domain_test(a_discarded_message_gives_the_item_back),
         domain_test(a_restore_drops_the_messages_of_older_leases),
+        domain_test(a_receive_that_cannot_reach_the_queue_consumes_nothing),
+        domain_test(a_message_goes_with_its_leases_queue),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
