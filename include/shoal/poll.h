@@ -51,6 +51,9 @@ SHOAL_API int shoal_poller_add_channel(shoal_poller *poller, shoal_channel *chan
                                        unsigned interest, void *context);
 SHOAL_API int shoal_poller_add_ring(shoal_poller *poller, shoal_ring *ring, unsigned interest,
                                     void *context);
+/* Waiting for the process's own leases (SHOAL_DRAINED) is not ready, unless never_wait_for_end. */
+SHOAL_API int shoal_poller_add_workqueue(shoal_poller *poller, shoal_workqueue *queue,
+                                         void *context);
 SHOAL_API int shoal_poller_remove(shoal_poller *poller, const void *handle);
 
 /*

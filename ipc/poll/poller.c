@@ -177,6 +177,11 @@ int shoal_poller_add_ring(shoal_poller *poller, shoal_ring *ring, unsigned inter
     return add(poller, (struct source){ring, &ring_readiness, interest, context});
 }
 
+int shoal_poller_add_workqueue(shoal_poller *poller, shoal_workqueue *queue, void *context)
+{
+    return add(poller, (struct source){queue, &workqueue_readiness, SHOAL_READABLE, context});
+}
+
 int shoal_poller_remove(shoal_poller *poller, const void *handle)
 {
     int rc = enter(poller);

@@ -2,6 +2,7 @@
 
 #include "ipc/rendezvous/rendezvous.h"
 #include "ipc/ring/broadcast.h"
+#include "ipc/workqueue/workqueue.h"
 
 static struct event *channel_event(void *handle, unsigned way)
 {
@@ -50,6 +51,19 @@ static bool ring_needs_probes(const void *handle, unsigned interest)
     return ring_is_broadcast(&((const shoal_ring *)handle)->view) && (interest & SHOAL_WRITABLE);
 }
 
+static struct event *queue_event(void *handle, unsigned way)
+{
+    (void)way;
+    return &((struct workqueue_header *)((shoal_workqueue *)handle)->object.body)->changed;
+}
+
+static bool queue_is_ready(void *handle, unsigned way)
+{
+    (void)way;
+    return workqueue_can_take(handle);
+}
+
 const struct readiness channel_readiness = {.event = channel_event, .is_ready = channel_is_ready};
 const struct readiness ring_readiness = {ring_event, ring_is_ready, ring_prepare,
                                          ring_needs_probes};
+const struct readiness workqueue_readiness = {.event = queue_event, .is_ready = queue_is_ready};

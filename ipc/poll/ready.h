@@ -17,4 +17,4 @@ struct readiness {
     bool (*needs_probes)(const void *handle, unsigned interest);
 };
 
-extern const struct readiness channel_readiness, ring_readiness;
+extern const struct readiness channel_readiness, ring_readiness, workqueue_readiness;

@@ -241,6 +241,35 @@ static NOINLINE int take_waiting(shoal_workqueue *queue, uint64_t timeout, struc
     return 0;
 }
 
+static bool can_take_fresh(shoal_workqueue *queue)
+{
+    struct workqueue_header *header = queue->object.body;
+    struct cursor cursor = cursor_read(header);
+    struct lease_survey survey;
+
+    if ((cursor.stamp & STAMP_RESTORING) ||
+        (cursor.position >= header->config.total && !may_have_appended(header, cursor)) ||
+        !in_window(queue, cursor))
+        return false;
+    survey = leases_survey(&queue->object);
+    return survey.outstanding < header->config.max_leases &&
+           survey.outstanding + survey.set_aside < header->config.cell_count;
+}
+
+bool workqueue_can_take(shoal_workqueue *queue)
+{
+    struct wait_reason reason;
+    bool needs_probes;
+    int rc;
+
+    if (can_take_fresh(queue))
+        return true;
+    if (clock_due(&queue->last_probe, clock_now(), OVERDUE))
+        probe(queue);
+    rc = diagnose(queue, &reason, &needs_probes);
+    return rc && (rc != SHOAL_DRAINED || queue->never_wait_for_end);
+}
+
 static NOINLINE void ask_after_overdue(shoal_workqueue *queue, uint64_t position)
 {
     if (clock_due(&queue->last_glance, clock_now(), OVERDUE))

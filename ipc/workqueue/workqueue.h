@@ -30,6 +30,10 @@ enum take_for {
 bool workqueue_try_take(shoal_workqueue *queue, enum take_for purpose, bool fresh_only,
                         shoal_lease *lease);
 
+/* For pollers: whether a take would have a result, other than a wait for the caller's own leases.
+ */
+bool workqueue_can_take(shoal_workqueue *queue);
+
 /* Whom to wait for when `front` is marked. SHOAL_ERR_PEER_DIED if its restore was cut short. */
 int workqueue_find_restorer(const struct object *queue, struct front front, shoal_peer *restorer);
 

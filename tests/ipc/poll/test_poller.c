@@ -102,6 +102,70 @@ static void every_kind_of_ring_is_ready_as_its_calls_would_be(void **state)
     }
 }
 
+static void take_and_park(void *turn)
+{
+    shoal_workqueue *queue;
+
+    assert_ok(shoal_workqueue_open(join_test_domain(), "work", NULL, &queue));
+    assert_ok(shoal_workqueue_take(queue, 0, &(shoal_lease){0}));
+    turn_pass(turn, 1);
+    child_park();
+}
+
+static void a_queue_is_ready_with_work_a_dead_peers_lease_or_its_end(void **state)
+{
+    shoal_poller *poller = open_poller(*state);
+    turn_t *turn = shared_memory(sizeof(*turn));
+    shoal_workqueue *queue;
+    shoal_lease lease;
+    pid_t child;
+
+    assert_ok(shoal_workqueue_open(*state, "work",
+                                   SHOAL_OPTIONS(workqueue, .count = 2, .window = 1), &queue));
+    assert_ok(shoal_poller_add_workqueue(poller, queue, NULL));
+    assert_int_equal(ready_within(poller, 0), SHOAL_READABLE);
+    child = child_start(take_and_park, turn);
+    turn_await(turn, 1);
+    assert_int_equal(ready_within(poller, 0), 0);
+    child_kill(child);
+    for (uint64_t item = 0; item < 2; item++) {
+        assert_int_equal(ready_within(poller, PATIENCE), SHOAL_READABLE);
+        assert_ok(shoal_workqueue_take(queue, 0, &lease));
+        assert_int_equal(lease.item, item);
+        assert_int_equal(ready_within(poller, 0), 0);
+        assert_ok(shoal_workqueue_ack(queue, &lease));
+    }
+    assert_int_equal(ready_within(poller, 0), SHOAL_READABLE);
+    assert_status(shoal_workqueue_take(queue, 0, &lease), SHOAL_END);
+    shoal_poller_close(poller);
+    shoal_workqueue_close(queue);
+}
+
+static void an_open_queue_is_ready_with_an_append_and_a_free_lease(void **state)
+{
+    shoal_poller *poller = open_poller(*state);
+    shoal_workqueue *queue;
+    shoal_lease lease;
+
+    assert_ok(shoal_workqueue_open(
+        *state, "work", SHOAL_OPTIONS(workqueue, .appendable = true, .max_leases = 1), &queue));
+    assert_ok(shoal_poller_add_workqueue(poller, queue, NULL));
+    assert_int_equal(ready_within(poller, 0), 0);
+    for (int i = 0; i < 2; i++)
+        assert_ok(shoal_workqueue_append(queue, "x", 1, 0));
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(ready_within(poller, 0), SHOAL_READABLE);
+        assert_ok(shoal_workqueue_take(queue, 0, &lease));
+        assert_int_equal(ready_within(poller, 0), 0);
+        assert_ok(shoal_workqueue_ack(queue, &lease));
+    }
+    assert_int_equal(ready_within(poller, 0), 0);
+    assert_ok(shoal_workqueue_seal(queue));
+    assert_int_equal(ready_within(poller, 0), SHOAL_READABLE);
+    shoal_poller_close(poller);
+    shoal_workqueue_close(queue);
+}
+
 #define MANY 300
 
 static void hundreds_of_handles_take_turns(void **state)
@@ -360,6 +424,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         domain_test(a_channel_is_ready_as_its_calls_would_be),
         domain_test(every_kind_of_ring_is_ready_as_its_calls_would_be),
+        domain_test(a_queue_is_ready_with_work_a_dead_peers_lease_or_its_end),
+        domain_test(an_open_queue_is_ready_with_an_append_and_a_free_lease),
         domain_test(hundreds_of_handles_take_turns),
         domain_test(a_signal_rings_the_bells_that_watch_and_no_other),
         domain_test(a_blocking_poll_serves_three_processes),
