@@ -47,7 +47,7 @@ static uint64_t floor_word(struct cursor cursor, uint64_t position)
     return cursor.stamp >> POSITION_BITS << POSITION_BITS | position;
 }
 
-static bool in_window(shoal_workqueue *queue, struct cursor cursor)
+HOT_INLINE bool in_window(shoal_workqueue *queue, struct cursor cursor)
 {
     uint32_t window = config_of(&queue->object)->window;
     uint64_t floor = load_relaxed(&queue->floor);
@@ -128,8 +128,8 @@ HOT_INLINE int take_fresh(shoal_workqueue *queue, enum take_for purpose, struct 
     return stamp_era(cursor.stamp) == era ? SHOAL_EMPTY : TRY_AGAIN;
 }
 
-static bool try_take(shoal_workqueue *queue, enum take_for purpose, bool fresh_only,
-                     struct lease_view *taken)
+HOT_INLINE bool try_take(shoal_workqueue *queue, enum take_for purpose, bool fresh_only,
+                         struct lease_view *taken)
 {
     struct workqueue_header *header = queue->object.body;
     int rc;
