@@ -97,7 +97,20 @@ static uint32_t pinned_node(void)
     return CPU_COUNT(&allowed) ? 0 : SHOAL_MAX_LOCALITY + 1 + node;
 }
 
-static int build(shoal_group *group)
+static int take_seat(shoal_group *group, uint32_t node)
+{
+    struct seat *seat = &group->header->seats[group->rank];
+    uint64_t self = ((uint64_t)getpid() << 12 | node) << PEER_BITS | group->object.domain->self;
+
+    group->stages = (struct stage *)((uint8_t *)group->header + stages_offset(group->size));
+    if (cas64(&seat->occupant, 0, self))
+        return 0;
+    return fail(SHOAL_ERR_BUSY, "group '%s': rank %u is taken by pid %d, which is still running",
+                group->object.name, group->rank, occupant_pid(atomic_load(&seat->occupant)));
+}
+
+/* The builder sits down first: an empty group would never end, and would keep its size for good. */
+static int build(shoal_group *group, uint32_t node)
 {
     shoal_placement placement = {.policy = shoal_numa_node_count() > 1 ? SHOAL_PLACE_INTERLEAVED
                                                                        : SHOAL_PLACE_LOCAL};
@@ -105,20 +118,11 @@ static int build(shoal_group *group)
 
     if (rc < 0)
         return rc;
-    ((struct group_header *)group->object.body)->size = group->size;
-    object_publish(&group->object);
-    return 0;
-}
-
-static int take_seat(shoal_group *group, uint32_t node)
-{
-    struct seat *seat = &group->header->seats[group->rank];
-    uint64_t self = ((uint64_t)getpid() << 12 | node) << PEER_BITS | group->object.domain->self;
-
-    if (cas64(&seat->occupant, 0, self))
-        return 0;
-    return fail(SHOAL_ERR_BUSY, "group '%s': rank %u is taken by pid %d, which is still running",
-                group->object.name, group->rank, occupant_pid(atomic_load(&seat->occupant)));
+    group->header = group->object.body;
+    group->header->size = group->size;
+    if ((rc = take_seat(group, node)) == 0)
+        object_publish(&group->object);
+    return rc;
 }
 
 static int join(shoal_group *group, uint32_t node)
@@ -134,7 +138,6 @@ static int join(shoal_group *group, uint32_t node)
                     "group '%s' has size %u, not %u; it keeps that until one of its ranks dies or "
                     "closes it",
                     group->object.name, group->header->size, group->size);
-    group->stages = (struct stage *)((uint8_t *)group->header + stages_offset(group->size));
     return take_seat(group, node);
 }
 
@@ -145,8 +148,8 @@ static int find_or_form(shoal_group *group, shoal_domain *domain, const char *na
     do {
         rc = object_open(domain, &group_kind, name, SHOAL_CREATE_OR_JOIN, &group->object);
         if (rc == OBJECT_CLAIMED)
-            rc = build(group);
-        if (rc == 0)
+            rc = build(group, node);
+        else if (rc == 0)
             rc = join(group, node);
         if (rc)
             object_close(&group->object);

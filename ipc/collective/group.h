@@ -15,7 +15,8 @@
  * another.
  *
  * Commit points. Joining is one compare-and-swap on a seat, posting is one store, and ending the
- * group is one compare-and-swap on `loss`.
+ * group is one compare-and-swap on `loss`. The builder is seated before the name is published, so
+ * no group is ever empty.
  *
  * Deaths. Before taking a seat, a process leaves no trace. After it, whoever notices the death ends
  * the group; nothing is repaired, because a group that has ended is never used again. Rounds that

@@ -135,6 +135,17 @@ static int judge_forming(struct trial *trial)
     return status != SHOAL_TIMED_OUT;
 }
 
+/* The size that a dead rank asked for binds nobody. */
+static int judge_shrinking(struct trial *trial)
+{
+    int rc = shoal_group_open(trial->domain, "group", 0, 1, NULL, &group);
+
+    assert_status(rc, trial->mode == CRASH_STOP ? SHOAL_ERR_MISMATCH : SHOAL_OK);
+    if (rc)
+        open_group(trial);
+    return 0;
+}
+
 static void lose_a_rank(struct trial *trial)
 {
     crash_dismiss(crash_invite(trial, open_group, NULL));
@@ -193,6 +204,11 @@ CRASH_CASES
     add_forming("create", NULL);
     add_forming("join", open_group);
     add_forming("replace", lose_a_rank);
+    crash_add(&(struct crash_case){.victim = {NULL, open_group, NULL},
+                                   .verdict = judge_shrinking,
+                                   .clean_up = form_again,
+                                   .no_outcome = true},
+              "collective/shrink");
     crash_add(&(struct crash_case){.set_up = open_group,
                                    .victim = {open_group, close_group, NULL},
                                    .verdict = judge_leaving,
