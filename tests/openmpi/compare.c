@@ -14,6 +14,7 @@
 
 static struct {
     int rank, size;
+    shoal_domain *domain;
     shoal_group *group;
     uint8_t *buffers[2];     /* private and in the arena; each is an input and then an output */
     uint8_t *input, *output; /* MPI's */
@@ -24,6 +25,7 @@ struct job {
     shoal_dtype dtype;
     shoal_reduction reduction;
     int count, root;
+    bool as_tensor; /* an all-reduce through shoal_group_allreduce_tensor() */
 };
 
 static void must(bool held, const char *what)
@@ -101,6 +103,19 @@ static void convert(shoal_dtype dtype, const uint8_t *from, size_t count, uint8_
                                         to, false});
 }
 
+static void allreduce_as_tensor(const struct job *job, const void *in, void *out)
+{
+    size_t bytes = job->count * reducible_size(job->dtype);
+    shoal_tensor tensor;
+
+    must_succeed(
+        shoal_tensor_alloc(self.domain, job->dtype, 1, &(int64_t){job->count}, NULL, &tensor));
+    memcpy(shoal_tensor_data(tensor), in, bytes);
+    must_succeed(shoal_group_allreduce_tensor(self.group, tensor, job->reduction, TIMEOUT));
+    memcpy(out, shoal_tensor_data(tensor), bytes);
+    must_succeed(shoal_tensor_release(tensor));
+}
+
 /* Returns how many elements of output this rank has. */
 static size_t run_both(const struct job *job, const void *in, void *out)
 {
@@ -124,7 +139,11 @@ static size_t run_both(const struct job *job, const void *in, void *out)
         MPI_Reduce(self.input, self.output, n, type, op, root, world);
         return self.rank == root ? n : 0;
     case OP_ALLREDUCE:
-        must_succeed(shoal_group_allreduce(self.group, in, n, dtype, job->reduction, TIMEOUT, out));
+        if (job->as_tensor)
+            allreduce_as_tensor(job, in, out);
+        else
+            must_succeed(
+                shoal_group_allreduce(self.group, in, n, dtype, job->reduction, TIMEOUT, out));
         MPI_Allreduce(self.input, self.output, n, type, op, world);
         return n;
     case OP_REDUCE_SCATTER:
@@ -166,12 +185,12 @@ static void compare(const struct job *job, uint8_t *in)
         divide(job->dtype, count, self.output);
     convert(job->dtype, self.output, count, self.input);
     snprintf(what, sizeof(what), "%s of %d %s, reduction %d, differs from MPI's",
-             operation_name(job->operation), job->count, shoal_dtype_name(job->dtype),
-             job->reduction);
+             job->as_tensor ? "allreduce_tensor" : operation_name(job->operation), job->count,
+             shoal_dtype_name(job->dtype), job->reduction);
     must(!memcmp(out, self.input, count * reducible_size(job->dtype)), what);
 }
 
-static void compare_operation(enum operation operation)
+static void compare_operation(enum operation operation, bool as_tensor)
 {
     static const shoal_dtype dtypes[] = {SHOAL_FLOAT32,  SHOAL_FLOAT64, SHOAL_FLOAT16,
                                          SHOAL_BFLOAT16, SHOAL_INT32,   SHOAL_INT64,
@@ -185,7 +204,7 @@ static void compare_operation(enum operation operation)
         for (shoal_reduction reduction = first; reduction <= last; reduction++)
             for (size_t i = 0; i < 2 * ARRAY_SIZE(counts); i++)
                 compare(&(struct job){operation, dtypes[d], reduction, counts[i / 2],
-                                      turn++ % self.size},
+                                      turn++ % self.size, as_tensor},
                         self.buffers[i % 2]);
 }
 
@@ -208,26 +227,26 @@ int main(int argc, char **argv)
 {
     static uint8_t private_memory[4][MOST_BYTES] __attribute__((aligned(CACHE_LINE)));
     const int64_t bytes = 2 * MOST_BYTES;
-    shoal_domain *domain;
     shoal_tensor tensor;
 
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &self.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &self.size);
     must(self.size <= 8, "the buffers and the values suit at most 8 ranks");
-    domain = meet();
-    must_succeed(shoal_group_open(domain, "world", self.rank, self.size, NULL, &self.group));
-    must_succeed(shoal_tensor_alloc(domain, SHOAL_UINT8, 1, &bytes, NULL, &tensor));
+    self.domain = meet();
+    must_succeed(shoal_group_open(self.domain, "world", self.rank, self.size, NULL, &self.group));
+    must_succeed(shoal_tensor_alloc(self.domain, SHOAL_UINT8, 1, &bytes, NULL, &tensor));
     self.input = private_memory[0];
     self.output = private_memory[1];
     self.buffers[0] = (uint8_t *)private_memory + 2 * MOST_BYTES;
     self.buffers[1] = shoal_tensor_data(tensor);
 
     for (enum operation operation = OP_BROADCAST; operation < OP_COUNT; operation++)
-        compare_operation(operation);
+        compare_operation(operation, false);
+    compare_operation(OP_ALLREDUCE, true);
 
     shoal_group_close(self.group);
     must_succeed(shoal_tensor_release(tensor));
-    shoal_domain_close(domain);
+    shoal_domain_close(self.domain);
     return MPI_Finalize();
 }
