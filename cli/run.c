@@ -1,10 +1,12 @@
 /* shoal run: the command line and the domain. launch/ has the processes. */
 #include <ctype.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <limits.h>
 #include <shoal/domain.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "cli/common.h"
 #include "cli/launch/launch.h"
@@ -118,6 +120,18 @@ static struct rank *plan_ranks(struct launch *launch)
     return ranks;
 }
 
+/* Otherwise the domain or a pipe would get a closed stream's number, and with it the output. */
+static void fill_closed_streams(void)
+{
+    int fd;
+
+    do
+        fd = open("/dev/null", O_RDWR);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
+
 int command_run(int argc, char **argv)
 {
     struct launch launch = {.grace = 30, .pin = true};
@@ -125,6 +139,7 @@ int command_run(int argc, char **argv)
     int status;
 
     parse_options(argc, argv, &launch);
+    fill_closed_streams();
     /* As a peer, the launcher keeps the domain's contents while no rank is alive. */
     if (shoal_domain_open(launch.domain, SHOAL_OPTIONS(domain, .mode = SHOAL_CREATE), &domain)) {
         complain("%s", shoal_last_error());

@@ -48,6 +48,8 @@ static void kill_ranks(struct supervisor *self)
 
 static void start_grace(struct supervisor *self)
 {
+    /* A rank that is stopped cannot act on the signal that asks it to end. */
+    signal_ranks(self, SIGCONT);
     if (!self->stopping)
         self->deadline = nanoseconds_now() + SHOAL_SECONDS(self->launch->grace);
     self->stopping = true;

@@ -253,6 +253,32 @@ static void a_rank_that_will_not_end_is_killed(void **state)
     assert_exit(program_finish(), 137, "");
 }
 
+static void a_stopped_rank_gets_its_chance_to_end(void **state)
+{
+    pid_t rank;
+
+    (void)state;
+    program_start(SHOAL, "run", "-n1", "--grace=5",
+                  SCRIPT("trap 'exit 0' TERM; echo ready $$; kill -STOP $$; exit 1"));
+    rank = program_await_number("ready");
+    await_process(rank, "status", "T (stopped)");
+    kill(program.pid, SIGTERM);
+    assert_exit(program_finish(), 0, "");
+}
+
+/* The launcher's complaint about the first attempt must not land in the domain. */
+static void closed_standard_streams_do_no_harm(void **state)
+{
+    (void)state;
+    assert_exit(program_run("sh", "-c", "exec \"$@\" <&- 2>&-", "sh", SHOAL, "run", "-n1",
+                            "--max-restarts=1", self, "record"),
+                0, "");
+    assert_printed("found 42\n");
+    assert_exit(program_run("sh", "-c", "exec \"$@\" <&- >&-", "sh", SHOAL, "run", "-n1",
+                            "--prefix", SCRIPT("echo unheard && echo heard >&2")),
+                0, "[0] heard\n");
+}
+
 static void one_rank_is_restarted_up_to_the_limit(void **state)
 {
     static const char script[] =
@@ -387,6 +413,8 @@ int main(int argc, char **argv)
         sandbox_test(the_earlier_failure_counts_whichever_is_seen_first),
         sandbox_test(a_rank_that_succeeds_early_stops_nobody),
         sandbox_test(a_rank_that_will_not_end_is_killed),
+        sandbox_test(a_stopped_rank_gets_its_chance_to_end),
+        sandbox_test(closed_standard_streams_do_no_harm),
         sandbox_test(one_rank_is_restarted_up_to_the_limit),
         sandbox_test(the_group_is_restarted_on_request),
         sandbox_test(a_restart_first_ends_what_the_rank_left),
