@@ -71,7 +71,7 @@ static int open_memfd(const shoal_domain *domain)
     int fd;
 
     (void)snprintf(label, sizeof(label), "shoal:%s", domain->name);
-    fd = memfd_create(label, MFD_CLOEXEC);
+    fd = file_off_stdio(memfd_create(label, MFD_CLOEXEC));
     if (fd >= 0)
         fchmod(fd, 0600);
     return fd;

@@ -129,7 +129,7 @@ static bool is_private_file(int fd)
 /* O_NONBLOCK, because what was planted may be a FIFO. */
 static int open_name(const char *path, int flags)
 {
-    return open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY, 0600);
+    return file_off_stdio(open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY, 0600));
 }
 
 int namefile_open(const shoal_domain *domain, bool create)

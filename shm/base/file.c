@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static struct flock byte_range(uint64_t byte, short type)
 {
@@ -24,12 +25,23 @@ bool file_is_locked(int fd, uint64_t byte)
     return fcntl(fd, F_OFD_GETLK, &range) || range.l_type != F_UNLCK;
 }
 
+int file_off_stdio(int fd)
+{
+    int moved;
+
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return moved;
+}
+
 int file_reopen(int fd, int flags)
 {
     char path[48];
 
     (void)snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-    return open(path, flags | O_CLOEXEC);
+    return file_off_stdio(open(path, flags | O_CLOEXEC));
 }
 
 void *file_anchor(int fd)

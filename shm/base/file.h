@@ -9,6 +9,12 @@ int file_lock(int fd, uint64_t byte, short type);
 /* Whether another description locks the byte. In doubt, it does. */
 bool file_is_locked(int fd, uint64_t byte);
 
+/*
+ * Moves a new descriptor out of 0 to 2, where it lands if the program has closed those, and where
+ * the program's next message would be written into it. Passes -1 and errno through.
+ */
+int file_off_stdio(int fd);
+
 /* Opens a new description of the same file, even if it has no name. */
 int file_reopen(int fd, int flags);
 

@@ -194,6 +194,26 @@ static void the_last_to_exit_removes_the_name(void **state)
     }
 }
 
+static void print_with_streams_closed(void *name)
+{
+    shoal_domain *domain;
+
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        close(fd);
+    for (int opens = 0; opens < 3; opens++) {
+        assert_ok(shoal_domain_open(name, NULL, &domain));
+        for (int fd = 0; fd <= STDERR_FILENO; fd++)
+            assert_that(write(fd, "a message", 9) < 0);
+    }
+}
+
+static void a_segment_never_takes_a_standard_descriptor(void **state)
+{
+    (void)state;
+    for (int kind = 0; kind < 2; kind++)
+        child_join(child_start(print_with_streams_closed, (void *)name_of_kind(kind)));
+}
+
 static void closing_leaves_nothing_in_the_process(void **state)
 {
     size_t descriptors = count_descriptors();
@@ -465,6 +485,7 @@ int main(void)
         sandbox_test(an_empty_domain_is_small_whatever_its_capacity),
         sandbox_test(a_hundred_killed_jobs_leave_no_more_than_one),
         sandbox_test(the_last_to_exit_removes_the_name),
+        sandbox_test(a_segment_never_takes_a_standard_descriptor),
         sandbox_test(closing_leaves_nothing_in_the_process),
         sandbox_test(racing_openers_meet_in_one_domain),
         sandbox_test(a_waiter_puts_a_deleted_name_back),
