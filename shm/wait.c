@@ -32,6 +32,9 @@
 #define FIRST_NAP MILLISECOND
 #define LONGEST_NAP (100 * MILLISECOND)
 #define PROBE_INTERVAL (6 * MILLISECOND)
+/* Probing that often costs nearly 1% of a core, and matters little to one who has waited long. */
+#define EAGER_TIME (2 * SECOND)
+#define PATIENT_NAP (20 * MILLISECOND)
 #define MOST_SKIPS 1024
 
 enum phase {
@@ -78,6 +81,7 @@ static void enter(struct waiter *waiter, enum phase phase, uint64_t end)
 
 static void begin(struct waiter *waiter, uint64_t now)
 {
+    waiter->began = now;
     waiter->deadline = clock_deadline(now, waiter->timeout);
     if (waiter->mode == SHOAL_WAIT_SLEEP || !waiter->timeout)
         enter(waiter, PHASE_SLEEP, 0);
@@ -133,7 +137,10 @@ static int nap(struct waiter *waiter, struct event *event, uint64_t now)
         return 0;
     if (errno == EINTR)
         return SHOAL_INTERRUPTED;
-    waiter->nap = waiter->last_probe ? PROBE_INTERVAL : LONGEST_NAP;
+    if (!waiter->last_probe)
+        waiter->nap = LONGEST_NAP;
+    else
+        waiter->nap = now - waiter->began < EAGER_TIME ? PROBE_INTERVAL : PATIENT_NAP;
     return 0;
 }
 

@@ -35,6 +35,7 @@ struct waiter {
     uint32_t spins;
     uint32_t armed_word;
     struct event *armed;
+    uint64_t began;
     uint64_t deadline;
     uint64_t phase_end;
     uint64_t nap;

@@ -2,7 +2,6 @@
 #include <ck_ring.h>
 #include <sched.h>
 
-#include "bench/rivals/backoff.h"
 #include "bench/work.h"
 
 #define CELLS 16384
@@ -59,13 +58,13 @@ HOT_INLINE void stream(const struct worker *worker, uint64_t records, size_t wor
             record_write(record, words, sequence);
             while (!(words == 1 ? ck_ring_enqueue_spsc_small(&q->ring, q->small, &small)
                                 : ck_ring_enqueue_spsc_large(&q->ring, q->large, &large)))
-                back_off(PAUSES);
+                cpu_back_off(PAUSES);
         }
     } else {
         for (uint64_t sequence = worker->done; sequence < end; sequence++) {
             while (!(words == 1 ? ck_ring_dequeue_spsc_small(&q->ring, q->small, &small)
                                 : ck_ring_dequeue_spsc_large(&q->ring, q->large, &large)))
-                back_off(PAUSES);
+                cpu_back_off(PAUSES);
             record_check(record, words, sequence);
         }
     }
@@ -87,7 +86,7 @@ static void wait_for_other_side(void)
     if (cores_are_shared)
         sched_yield();
     else
-        back_off(TURN_PAUSES);
+        cpu_back_off(TURN_PAUSES);
 }
 
 static void push(uint64_t number)

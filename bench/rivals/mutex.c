@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "bench/rivals/backoff.h"
 #include "bench/work.h"
 
 #define LEASES 4096
@@ -41,7 +40,7 @@ static void lock(void)
     int error;
 
     while ((error = pthread_mutex_trylock(&queue->mutex)) == EBUSY)
-        back_off(PAUSES);
+        cpu_back_off(PAUSES);
     if (error)
         bench_fail("pthread_mutex_trylock: %s", strerror(error));
 }

@@ -33,6 +33,5 @@ static inline void pace_pause(struct pace *pace, uint64_t position, uint64_t cou
     else
         pauses = clamp_u64(2 * pauses, PACE_PAUSES_PER_ITEM, PACE_MOST_PAUSES);
     store_relaxed(&pace->pauses, (uint32_t)pauses);
-    while (pauses--)
-        cpu_relax();
+    cpu_back_off(pauses);
 }

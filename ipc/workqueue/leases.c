@@ -149,7 +149,7 @@ void lease_hand_out(const struct object *queue, const struct lease_view *lease, 
     };
 }
 
-int lease_find(const struct object *queue, const shoal_lease *lease, struct lease_view *view)
+static int locate(const struct object *queue, const shoal_lease *lease, struct lease_view *view)
 {
     const struct workqueue_header *header = queue->body;
 
@@ -163,6 +163,41 @@ int lease_find(const struct object *queue, const shoal_lease *lease, struct leas
         return fail(SHOAL_ERR_INVALID,
                     "the lease was not taken from this work queue by this process");
     view->extra = load_relaxed(&header->cells[view->index].extra);
+    return 0;
+}
+
+/* A lease is handed out only if its take committed, so a cell still CLAIMED under it is as good. */
+static bool move_unconfirmed(struct lease_cell *cell, uint64_t held, uint64_t control)
+{
+    uint64_t claimed = lease_control(control_ticket(held), control_peer(held), LEASE_CLAIMED);
+
+    return load_relaxed(&cell->control) == claimed && cas64(&cell->control, claimed, control);
+}
+
+int lease_find(const struct object *queue, const shoal_lease *lease, struct lease_view *view)
+{
+    struct workqueue_header *header = queue->body;
+    int rc = locate(queue, lease, view);
+
+    if (!rc)
+        move_unconfirmed(&header->cells[view->index], view->control, view->control);
+    return rc;
+}
+
+int lease_acknowledge(const struct object *queue, const shoal_lease *lease)
+{
+    struct workqueue_header *header = queue->body;
+    struct lease_view view;
+    uint64_t freed;
+    int rc = locate(queue, lease, &view);
+
+    if (rc)
+        return rc;
+    freed = lease_control(control_ticket(view.control), 0, LEASE_FREE);
+    if (!move_unconfirmed(&header->cells[view.index], view.control, freed) &&
+        !cas64(&header->cells[view.index].control, view.control, freed))
+        return lease_refuse_stale();
+    event_signal(&header->changed);
     return 0;
 }
 
@@ -307,6 +342,8 @@ void leases_check(const struct object *queue, const struct workqueue_config *con
         const char *fault;
 
         leases[count] = lease_read(header, index);
+        if (lease_is_unconfirmed(&leases[count], cursor_read(header).stamp))
+            leases[count].control += LEASE_HELD - LEASE_CLAIMED;
         if ((fault = fault_in(queue, &leases[count])))
             check_fail(checker, leases[count].control, "lease %u of work queue '%s' %s", index,
                        queue->name, fault);

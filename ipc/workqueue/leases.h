@@ -18,8 +18,9 @@
  * that is HELD, RIDING, RETURNED or ASIDE, or is in the CLAIMED cell that the cursor names.
  *
  * A take claims a cell, writes the position there, and commits with one 16-byte swap that moves the
- * cursor and makes it name that cell. The cell is then confirmed as HELD, by the taker or by anyone
- * who is about to move the cursor on. Everything else commits with one swap on the cell.
+ * cursor and makes it name that cell. The cell is confirmed as HELD by whoever next needs it to be,
+ * and at the latest by anyone who is about to move the cursor on; if the taker acknowledges first,
+ * it goes straight to FREE. Everything else commits with one swap on the cell.
  *
  * A death leaves CLAIMED or HELD cells. Recovery confirms the cursor's cell, then frees the first
  * and returns the second. A RIDING cell names no peer: it is returned when its message's hold is
@@ -107,7 +108,7 @@ static inline bool front_has_passed(struct front front, uint64_t total, uint64_t
     return position < (position < total ? front.position : front.head);
 }
 
-/* Completes the take that the stamp names, if its taker has not. */
+/* Completes the take that the stamp names, unless someone has. */
 HOT_INLINE void lease_confirm(struct workqueue_header *header, uint64_t stamp)
 {
     struct lease_cell *cell = (uint16_t)stamp ? &header->cells[(uint16_t)stamp - 1] : NULL;
@@ -131,6 +132,18 @@ struct lease_view lease_read(const struct workqueue_header *header, uint32_t ind
 static inline bool lease_is_outstanding(const struct lease_view *lease)
 {
     return control_state(lease->control) >= LEASE_HELD;
+}
+
+/* The part of a stamp that names a cell. */
+HOT_INLINE uint64_t stamp_naming(const struct lease_view *lease)
+{
+    return (uint64_t)control_ticket(lease->control) << 16 | (lease->index + 1);
+}
+
+static inline bool lease_is_unconfirmed(const struct lease_view *lease, uint64_t stamp)
+{
+    return control_state(lease->control) == LEASE_CLAIMED &&
+           stamp % STAMP_RESTORING == stamp_naming(lease);
 }
 
 static inline uint32_t lease_attempts(const struct lease_view *lease)
@@ -171,6 +184,7 @@ void lease_hand_out(const struct object *queue, const struct lease_view *lease, 
 
 /* The cell of a user's lease, with the control word that it must have. Sets a message. */
 int lease_find(const struct object *queue, const shoal_lease *lease, struct lease_view *view);
+int lease_acknowledge(const struct object *queue, const shoal_lease *lease);
 COLD int lease_refuse_stale(void);
 
 /* What is outstanding, from one pass over the cells. */

@@ -7,9 +7,12 @@
 #define OVERDUE (250 * MILLISECOND)
 #define TAKES_PER_GLANCE 8 /* at the clock */
 
-/* Waking for every probe costs about 1% of a core, so a long wait probes less often. */
-#define EAGER_PROBES 50
-#define PATIENT_NAP (25 * MILLISECOND)
+/*
+ * Takers that fight over the cursor's line each go many times slower than one that has it alone. So
+ * one that loses a race pauses: for a microsecond, and longer only if it goes on losing.
+ */
+#define FIRST_PAUSES 64
+#define MOST_PAUSES 8192
 
 static bool has_returns(const struct workqueue_header *header)
 {
@@ -66,8 +69,7 @@ HOT_INLINE bool in_window(shoal_workqueue *queue, struct cursor cursor)
 HOT_INLINE bool commit_take(struct workqueue_header *header, struct cursor cursor,
                             struct lease_view *taken)
 {
-    uint64_t stamp = stamp_era(cursor.stamp) << STAMP_ERA_SHIFT |
-                     (uint64_t)control_ticket(taken->control) << 16 | (taken->index + 1);
+    uint64_t stamp = stamp_era(cursor.stamp) << STAMP_ERA_SHIFT | stamp_naming(taken);
 
     /* Released for lease_read(). */
     store_release(&header->cells[taken->index].position, taken->position);
@@ -75,7 +77,6 @@ HOT_INLINE bool commit_take(struct workqueue_header *header, struct cursor curso
     lease_confirm(header, cursor.stamp);
     if (!cas128(&header->cursor, cursor.position, cursor.stamp, taken->position + 1, stamp))
         return false;
-    lease_confirm(header, stamp);
     taken->control += LEASE_HELD - LEASE_CLAIMED;
     return true;
 }
@@ -103,7 +104,7 @@ HOT_INLINE int take_fresh(shoal_workqueue *queue, enum take_for purpose, struct 
                           struct lease_view *taken)
 {
     struct workqueue_header *header = queue->object.body;
-    uint64_t era = stamp_era(cursor.stamp);
+    uint64_t era = stamp_era(cursor.stamp), pauses = FIRST_PAUSES;
     bool claimed = false;
 
     for (; stamp_era(cursor.stamp) == era; cursor = cursor_read(header)) {
@@ -120,6 +121,8 @@ HOT_INLINE int take_fresh(shoal_workqueue *queue, enum take_for purpose, struct 
             store_relaxed(&queue->next_cell, taken->index);
             return 0;
         }
+        cpu_back_off(pauses);
+        pauses = min_u64(8 * pauses, MOST_PAUSES);
     }
     if (claimed) {
         lease_unclaim(header, taken);
@@ -214,7 +217,7 @@ static NOINLINE int take_waiting(shoal_workqueue *queue, uint64_t timeout, struc
 {
     struct workqueue_header *header = queue->object.body;
     struct waiter waiter = waiter_for(queue->object.domain, queue->wait, timeout);
-    uint64_t probes = 0;
+    bool probed = false;
 
     do {
         struct wait_reason reason;
@@ -223,7 +226,7 @@ static NOINLINE int take_waiting(shoal_workqueue *queue, uint64_t timeout, struc
 
         waiter.last_probe = needs_probes ? &queue->last_probe : NULL;
         /* A caller that never waits must still see the leases of the dead come back. */
-        if (rc == SHOAL_DRAINED && !probes &&
+        if (rc == SHOAL_DRAINED && !probed &&
             clock_due(&queue->last_probe, clock_now(), MILLISECOND))
             rc = WAIT_PROBE;
         else if (rc == TRY_AGAIN)
@@ -234,8 +237,7 @@ static NOINLINE int take_waiting(shoal_workqueue *queue, uint64_t timeout, struc
             return rc;
         if (rc == WAIT_PROBE) {
             probe(queue);
-            if (++probes > EAGER_PROBES)
-                waiter.nap = PATIENT_NAP;
+            probed = true;
         }
     } while (!try_take(queue, TAKE_TO_START, false, taken));
     return 0;
@@ -272,7 +274,7 @@ bool workqueue_can_take(shoal_workqueue *queue)
 
 static NOINLINE void ask_after_overdue(shoal_workqueue *queue, uint64_t position)
 {
-    if (clock_due(&queue->last_glance, clock_now(), OVERDUE))
+    if (clock_due(&queue->last_glance, clock_roughly(), OVERDUE))
         leases_probe(&queue->object, atomic_exchange(&queue->cursor_at_glance, position));
 }
 
@@ -332,18 +334,9 @@ int shoal_workqueue_take_burst(shoal_workqueue *queue, size_t count, uint64_t ti
 
 int shoal_workqueue_ack(shoal_workqueue *queue, const shoal_lease *lease)
 {
-    struct workqueue_header *header;
-    struct lease_view view;
-    int rc;
+    int rc = object_enter(queue);
 
-    if ((rc = object_enter(queue)) || (rc = lease_find(&queue->object, lease, &view)))
-        return rc;
-    header = queue->object.body;
-    if (!cas64(&header->cells[view.index].control, view.control,
-               lease_control(control_ticket(view.control), 0, LEASE_FREE)))
-        return lease_refuse_stale();
-    event_signal(&header->changed);
-    return 0;
+    return rc ? rc : lease_acknowledge(&queue->object, lease);
 }
 
 int shoal_workqueue_release(shoal_workqueue *queue, const shoal_lease *lease)

@@ -8,12 +8,23 @@
 #define MILLISECOND UINT64_C(1000000)
 #define SECOND UINT64_C(1000000000)
 
-static inline uint64_t clock_now(void)
+static inline uint64_t clock_read(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t clock_now(void)
+{
+    return clock_read(CLOCK_MONOTONIC);
+}
+
+/* Several times cheaper, and a few milliseconds behind. */
+static inline uint64_t clock_roughly(void)
+{
+    return clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
 static inline uint64_t clock_deadline(uint64_t now, uint64_t timeout)

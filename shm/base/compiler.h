@@ -79,6 +79,13 @@ HOT_INLINE void cpu_relax(void)
 #endif
 }
 
+/* Leaves contended lines to the other side for a while. */
+HOT_INLINE void cpu_back_off(uint64_t pauses)
+{
+    while (pauses--)
+        cpu_relax();
+}
+
 HOT_INLINE void prefetch_for_write(const void *address)
 {
 #if defined(__x86_64__)

@@ -154,7 +154,6 @@ inline take_fresh()
                  item = cursor;
                  cursor++;
                  stamp = STAMP(TICKET(lease), cell);
-                 seen_stamp = stamp;
                  lease = lease + HELD - CLAIMED;
                  HAND_OUT
              :: else
@@ -165,7 +164,6 @@ inline take_fresh()
 #ifdef CURSOR_BEFORE_POSITION
             STEP(position[cell] = item);
 #endif
-            lease_confirm();
             break
         :: else
         fi
@@ -195,7 +193,8 @@ inline give_up_lease(state)
 {
     if
     :: lease != 0 ->
-        STEP(assert(control[cell] == lease);
+        /* move_unconfirmed(), or else the swap from HELD. */
+        STEP(assert(control[cell] == lease || control[cell] == lease + CLAIMED - HELD);
              truth_holder[item] = 0;
              if
              :: state == FREE ->

@@ -35,10 +35,7 @@ static struct rusage usage_so_far(void)
 
 static uint64_t cpu_time(void)
 {
-    struct timespec time;
-
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
+    return clock_read(CLOCK_THREAD_CPUTIME_ID);
 }
 
 static void a_timeout_is_never_early(void **state)
