@@ -98,14 +98,14 @@ static void resolve(struct key *key)
 static void exercise(shoal_domain *domain)
 {
     size_t count = 1 + draw_size(MOST_KEYS - 1);
-    uint32_t depth = (uint32_t)draw_size(8);
 
     memset(&model, 0, sizeof(model));
     model.domain = domain;
     model.channels = (uint32_t)draw_size(6);
-    model.depth = (uint32_t)next_power_of_two(depth);
+    model.depth = (uint32_t)draw_size(8);
     assert_ok(shoal_rendezvous_open(
-        domain, "rendezvous", SHOAL_OPTIONS(rendezvous, .channels = model.channels, .depth = depth),
+        domain, "rendezvous",
+        SHOAL_OPTIONS(rendezvous, .channels = model.channels, .depth = model.depth),
         &model.rendezvous));
     for (size_t i = 0; i < count; i++)
         renew(&model.keys[i]);
