@@ -6,9 +6,7 @@
 #include <limits.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <sched.h>
 #include <signal.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -16,6 +14,7 @@
 
 #include "ipc/checkpoint/writer.h"
 #include "tests/ipc/checkpoint/fixture.h"
+#include "tests/support/confine.h"
 
 #define BYTES (20 * MiB + 77)
 #define OLD 1
@@ -307,26 +306,12 @@ static void a_failed_save_leaves_the_old_checkpoint_and_no_litter(void **state)
     run_trials(*state, trials, ARRAY_SIZE(trials));
 }
 
-static bool mount_small_folder(void)
-{
-    char users[32], groups[32];
-
-    snprintf(users, sizeof(users), "0 %u 1", geteuid());
-    snprintf(groups, sizeof(groups), "0 %u 1", getegid());
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL))
-        return false;
-    write_file("/proc/self/setgroups", "deny", 4);
-    write_file("/proc/self/uid_map", users, strlen(users));
-    write_file("/proc/self/gid_map", groups, strlen(groups));
-    return !mount("small", FOLDER, "tmpfs", 0, "size=30m");
-}
-
-static void fill_the_disk(void *mounted)
+static void fill_the_disk(void *unused)
 {
     shoal_domain *domain = join_test_domain();
 
-    if (!(*(bool *)mounted = mount_small_folder()))
-        return;
+    (void)unused;
+    confine_tmpfs(FOLDER, 30 * MiB);
     fill(domain, "v", BYTES, OLD);
     assert_ok(save_step(domain, 1));
     fill(domain, "v", BYTES, NEW);
@@ -343,13 +328,9 @@ static void fill_the_disk(void *mounted)
 
 static void a_full_file_system_loses_nothing(void **state)
 {
-    bool *mounted = shared_memory(sizeof(*mounted));
-
     (void)state;
     assert_ok(mkdir(FOLDER, 0700));
-    child_join(child_start(fill_the_disk, mounted));
-    if (!*mounted)
-        skip();
+    child_join(child_start(fill_the_disk, NULL));
 }
 
 static void syncs_come_in_the_order_that_survives_a_power_cut(void **state)
