@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "shm/base/error.h"
+#include "shm/base/file.h"
 
 static void *run(void *argument)
 {
@@ -59,7 +60,7 @@ int descriptor_start(void (*await)(void *context), void *context,
     descriptor->context = context;
     pthread_mutex_init(&descriptor->mutex, NULL);
     pthread_cond_init(&descriptor->lowered, NULL);
-    descriptor->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    descriptor->fd = file_off_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if ((number = descriptor->fd < 0 ? errno : start_deaf(descriptor))) {
         destroy(descriptor);
         return fail_errno(number, "cannot give a poller its descriptor and thread");

@@ -397,6 +397,22 @@ static void a_forked_child_leaves_the_parents_poller_working(void **state)
     shoal_ring_close(ring);
 }
 
+/* There, what the program prints would raise it for good. */
+static void the_descriptor_keeps_off_closed_standard_streams(void **state)
+{
+    shoal_poller *poller = open_poller(*state);
+    int input = dup(STDIN_FILENO), descriptor;
+
+    close(STDIN_FILENO);
+    descriptor = descriptor_of(poller);
+    shoal_poller_close(poller);
+    if (input >= 0) {
+        dup2(input, STDIN_FILENO);
+        close(input);
+    }
+    assert_that(descriptor > STDERR_FILENO);
+}
+
 static void bad_arguments_are_refused(void **state)
 {
     shoal_ring *ring = open_ring(*state, "ring", SHOAL_RING_MPMC), *foreign;
@@ -433,6 +449,7 @@ int main(void)
         domain_test(the_descriptor_is_readable_until_a_poll_finds_nothing),
         domain_test(the_thread_takes_no_signal_and_under_a_hundredth_of_a_core),
         domain_test(a_forked_child_leaves_the_parents_poller_working),
+        domain_test(the_descriptor_keeps_off_closed_standard_streams),
         domain_test(bad_arguments_are_refused),
     };
 
