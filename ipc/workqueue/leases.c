@@ -220,7 +220,8 @@ struct lease_survey leases_survey(const struct object *queue)
     struct workqueue_header *header = queue->body;
     struct lease_survey survey = {.front = front_read(header)};
 
-    survey.oldest = survey.front.position;
+    survey.oldest =
+        survey.front.position < header->config.total ? survey.front.position : survey.front.head;
     lease_confirm(header, survey.front.stamp);
     for (uint32_t index = 0, used = leases_used(header); index < used; index++) {
         struct lease_view lease = lease_read(header, index);

@@ -190,7 +190,7 @@ COLD int lease_refuse_stale(void);
 /* What is outstanding, from one pass over the cells. */
 struct lease_survey {
     struct front front;
-    uint64_t oldest; /* the cursor, if nothing is */
+    uint64_t oldest; /* the next to be handed out, if nothing is */
     shoal_peer oldest_holder;
     uint32_t outstanding; /* apart from those set aside */
     uint32_t set_aside;

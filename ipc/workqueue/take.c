@@ -55,14 +55,19 @@ HOT_INLINE bool in_window(shoal_workqueue *queue, struct cursor cursor)
     uint32_t window = config_of(&queue->object)->window;
     uint64_t floor = load_relaxed(&queue->floor);
     struct lease_survey survey;
+    uint64_t next = cursor.position;
 
-    if (!window || (floor == floor_word(cursor, floor & POSITION_MASK) &&
-                    cursor.position < (floor & POSITION_MASK) + window))
+    if (!window)
+        return true;
+    if (next >= config_of(&queue->object)->total)
+        next = cursor_head(queue->object.body, cursor);
+    if (floor == floor_word(cursor, floor & POSITION_MASK) &&
+        next < (floor & POSITION_MASK) + window)
         return true;
     survey = leases_survey(&queue->object);
     /* If a restore came in between, the swap that this permits will fail. */
     store_relaxed(&queue->floor, floor_word(cursor, survey.oldest));
-    return cursor.position < survey.oldest + window;
+    return next < survey.oldest + window;
 }
 
 /* Makes a CLAIMED cell the lease on `taken->position`, unless the cursor has moved. */

@@ -178,6 +178,23 @@ static void more_epochs_go_before_the_appended_items_that_wait(void **state)
     shoal_workqueue_close(queue);
 }
 
+static void the_window_holds_among_restored_appended_items(void **state)
+{
+    shoal_workqueue *queue = open_queue(*state, .appendable = true, .window = 1);
+    shoal_lease oldest;
+
+    append(queue, "a");
+    append(queue, "b");
+    take(queue);
+    assert_ok(save_step(*state, 1));
+    assert_ok(restore_step(*state, 1));
+    oldest = take(queue);
+    assert_status(poll_queue(queue), SHOAL_EMPTY);
+    ack(queue, oldest);
+    assert_yields(queue, "b", SHOAL_EMPTY);
+    shoal_workqueue_close(queue);
+}
+
 static void a_queue_with_too_little_room_is_an_error(void **state)
 {
     const shoal_workqueue_options *small[] = {
@@ -398,6 +415,7 @@ int main(void)
         domain_test(another_list_seed_or_slicing_is_an_error),
         domain_test(appended_and_set_aside_work_survives),
         domain_test(more_epochs_go_before_the_appended_items_that_wait),
+        domain_test(the_window_holds_among_restored_appended_items),
         domain_test(a_queue_with_too_little_room_is_an_error),
         domain_test(prefetched_work_is_saved_and_is_not_handed_out_twice),
         domain_test(a_job_killed_in_its_second_epoch_resumes_in_the_same_order),
