@@ -144,7 +144,7 @@ void lease_hand_out(const struct object *queue, const struct lease_view *lease, 
         .item = item,
         .epoch = epoch,
         .position = position,
-        .attempt = lease->extra,
+        .attempt = lease->extra & PEER_MASK,
         .opaque = {queue_word(queue), cell_word(queue, (uint16_t)lease->index), lease->control},
     };
 }

@@ -41,6 +41,8 @@ enum lease_state {
 };
 
 #define TICKET_MASK ((UINT32_C(1) << 31) - 1)
+/* Beside the attempts of a HELD cell: they have all ended, as the holder has only prefetched it. */
+#define ATTEMPTS_ENDED (UINT32_C(1) << 31)
 #define STAMP_RESTORING (UINT64_C(1) << 47)
 #define STAMP_ERA_SHIFT 47 /* the era is odd during a restore */
 
@@ -149,7 +151,7 @@ static inline bool lease_is_unconfirmed(const struct lease_view *lease, uint64_t
 static inline uint32_t lease_attempts(const struct lease_view *lease)
 {
     return control_state(lease->control) == LEASE_RIDING ? control_peer(lease->control)
-                                                         : (uint32_t)lease->extra;
+                                                         : (uint32_t)lease->extra & PEER_MASK;
 }
 
 static inline uint32_t leases_used(const struct workqueue_header *header)

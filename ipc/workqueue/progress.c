@@ -86,7 +86,8 @@ static int note_cell(struct notes *notes, struct front front, uint32_t index)
         struct lease_view lease = lease_read(notes->header, index);
         enum lease_state state = control_state(lease.control);
         uint32_t attempts = lease_attempts(&lease);
-        bool under_way = attempts && (state == LEASE_HELD || state == LEASE_RIDING);
+        bool started = state == LEASE_HELD && !(lease.extra & ATTEMPTS_ENDED);
+        bool under_way = attempts && (started || state == LEASE_RIDING);
         bool appended = lease.position >= progress->total;
         int rc;
 

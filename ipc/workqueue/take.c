@@ -27,6 +27,7 @@ static NOINLINE bool take_returned(shoal_workqueue *queue, enum take_for purpose
 
     for (;;) {
         uint64_t returns = atomic_load(&header->returns);
+        uint32_t attempts;
 
         taken->position = UINT64_MAX;
         for (uint32_t index = 0, used = leases_used(header); index < used; index++) {
@@ -39,8 +40,9 @@ static NOINLINE bool take_returned(shoal_workqueue *queue, enum take_for purpose
             atomic_store(&header->returns_seen, returns);
             return false;
         }
+        attempts = (uint32_t)min_u64(taken->extra + purpose, PEER_MASK);
         if (lease_move(header, taken, queue->object.heap->self, LEASE_HELD,
-                       (uint32_t)min_u64(taken->extra + purpose, PEER_MASK)))
+                       purpose == TAKE_AHEAD ? attempts | ATTEMPTS_ENDED : attempts))
             return true;
     }
 }

@@ -195,6 +195,30 @@ static void the_window_holds_among_restored_appended_items(void **state)
     shoal_workqueue_close(queue);
 }
 
+static void a_prefetched_item_is_saved_with_all_its_failures(void **state)
+{
+    shoal_workqueue *queue = open_queue(*state, .count = 2);
+    shoal_lease first = take(queue), second = take(queue), lease;
+    shoal_prefetcher *prefetcher;
+
+    release(queue, first);
+    release(queue, second);
+    assert_ok(shoal_prefetcher_open(queue, 1, &prefetcher));
+    assert_ok(shoal_prefetcher_take(prefetcher, 0, &lease));
+    assert_ok(shoal_prefetcher_peek(prefetcher, 0, &lease));
+    assert_int_equal(lease.attempt, 2);
+    assert_ok(save_step(*state, 1));
+    assert_ok(shoal_prefetcher_take(prefetcher, 0, &lease));
+    assert_ok(save_step(*state, 2));
+    shoal_prefetcher_close(prefetcher);
+    for (uint64_t step = 1; step <= 2; step++) {
+        assert_ok(restore_step(*state, step));
+        assert_int_equal(take(queue).attempt, 2);
+        assert_int_equal(take(queue).attempt, 2);
+    }
+    shoal_workqueue_close(queue);
+}
+
 static void a_queue_with_too_little_room_is_an_error(void **state)
 {
     const shoal_workqueue_options *small[] = {
@@ -416,6 +440,7 @@ int main(void)
         domain_test(appended_and_set_aside_work_survives),
         domain_test(more_epochs_go_before_the_appended_items_that_wait),
         domain_test(the_window_holds_among_restored_appended_items),
+        domain_test(a_prefetched_item_is_saved_with_all_its_failures),
         domain_test(a_queue_with_too_little_room_is_an_error),
         domain_test(prefetched_work_is_saved_and_is_not_handed_out_twice),
         domain_test(a_job_killed_in_its_second_epoch_resumes_in_the_same_order),
