@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "tests/examples/idx_files.h"
+#include "tests/support/confine.h"
 
 /* More lines than the pipe holds, so a run cannot end before the test has had its turn. */
 #define LONG_RUN "--epochs=120"
@@ -69,6 +70,19 @@ static void only_the_seed_and_the_trainers_matter(void **state)
     assert_same(result, train("--trainers=3", "--loaders=20", "--checkpoint=a/b"));
     assert_different(result, train("--trainers=3", "--seed=0"));
     assert_different(result, train("--trainers=2"));
+}
+
+static void train_beside_a_tiny_dev_shm(void *unused)
+{
+    (void)unused;
+    confine_tmpfs("/dev/shm", 4096);
+    assert_that(train("--epochs=12").accuracy > 0.95);
+}
+
+static void it_needs_no_room_in_dev_shm(void **state)
+{
+    (void)state;
+    child_join(child_start(train_beside_a_tiny_dev_shm, NULL));
 }
 
 static void workers_have_names_and_one_thread(void **state)
@@ -281,6 +295,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         data_test(it_learns_and_uses_every_sample),
         data_test(only_the_seed_and_the_trainers_matter),
+        data_test(it_needs_no_room_in_dev_shm),
         data_test(workers_have_names_and_one_thread),
         data_test(a_killed_loader_is_replaced),
         data_test(a_killed_job_resumes),
