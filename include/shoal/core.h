@@ -57,8 +57,8 @@ typedef enum shoal_status {
 
 /* Timeouts are nanoseconds. 0 tries once. */
 #define SHOAL_FOREVER UINT64_MAX
-#define SHOAL_MILLISECONDS(n) ((uint64_t)(n) * 1000000U)
-#define SHOAL_SECONDS(n) ((uint64_t)(n) * 1000000000U)
+#define SHOAL_MILLISECONDS(n) ((uint64_t)(n)*1000000U)
+#define SHOAL_SECONDS(n) ((uint64_t)(n)*1000000000U)
 
 /*
  * Option structs start with their own size, so that they can grow. NULL or a zeroed struct gives
@@ -67,7 +67,7 @@ typedef enum shoal_status {
  *     shoal_ring_open(domain, "events", SHOAL_OPTIONS(ring, .record_size = 8), &ring);
  */
 #ifndef __cplusplus
-#define SHOAL_OPTIONS(of, ...)                                                                     \
+#define SHOAL_OPTIONS(of, ...) \
     (&(const shoal_##of##_options){.size = sizeof(shoal_##of##_options), __VA_ARGS__})
 #endif
 
