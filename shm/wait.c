@@ -1,5 +1,5 @@
 /*
- * Spin, then yield, then sleep.
+ * Spin or yield, then sleep.
  *
  * An event is one word, {wakes:31, sleepers:1}. A sleeper sets the low bit, looks at its condition
  * again, and sleeps while the word is unchanged. A waker that finds the bit set adds one, which
@@ -35,7 +35,7 @@
 /* Probing that often costs nearly 1% of a core, and matters little to one who has waited long. */
 #define EAGER_TIME (2 * SECOND)
 #define PATIENT_NAP (20 * MILLISECOND)
-#define MOST_SKIPS 1024
+#define MOST_SKIPS 256
 
 enum phase {
     PHASE_NEW,
@@ -47,8 +47,9 @@ enum phase {
 
 /*
  * A spin that runs out means that the other side is idle, or is waiting for this very core. Either
- * way the thread skips the spin in its next waits, and in more of them each time that it tries
- * again and fails. A single failure is forgiven, as the other side may just have been interrupted.
+ * way the thread yields in place of spinning in its next waits, and in more of them each time that
+ * it tries again and fails. A single failure is forgiven, as the other side may just have been
+ * interrupted.
  */
 static _Thread_local struct {
     uint16_t skips;
@@ -179,8 +180,8 @@ int wait_slowly(struct waiter *waiter, struct event *event)
             enter(waiter, PHASE_SPIN, now + PROBE_INTERVAL);
             return chores(waiter, now);
         }
+        /* No yield: if the two share a core, a wake-up is what moves one to an idle core. */
         spin_ran_out();
-        enter(waiter, PHASE_YIELD, now + YIELD_TIME);
     }
     if (waiter->phase == PHASE_YIELD && now < waiter->phase_end) {
         sched_yield();

@@ -78,7 +78,7 @@ typedef enum shoal_open_mode {
 } shoal_open_mode;
 
 typedef enum shoal_wait_mode {
-    SHOAL_WAIT_ADAPTIVE = 0, /* spin while that pays, then yield, then sleep */
+    SHOAL_WAIT_ADAPTIVE = 0, /* spin while that pays, or else yield, then sleep */
     SHOAL_WAIT_SPIN,         /* for a core of one's own; signals do not interrupt it */
     SHOAL_WAIT_SLEEP,
 } shoal_wait_mode;
