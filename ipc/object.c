@@ -387,24 +387,39 @@ static void count_hold(const struct object *object, hold_ref ref, void *census)
     census_count(census, ref, object->name);
 }
 
-/* An observer cannot pin, so nobody does here. */
+static void check_body(const struct object *object, enum name_phase phase, struct census *census)
+{
+    if (object->kind->each_hold)
+        object->kind->each_hold(object, count_hold, census);
+    if (object->kind->check && phase == NAME_LIVE)
+        object->kind->check(object, census->checker);
+}
+
+/*
+ * An observer cannot pin, and may read a body that is being reused. A peer does pin, if there is
+ * room to, so that it does not race with its own threads.
+ */
 static void check_object(shoal_domain *domain, const struct listing *listing, struct census *census)
 {
     struct object object;
-    bool sound;
+    int rc = 0;
 
     start(&object, domain, listing->kind, listing->id);
     object_read_name(&object);
-    sound = census_count(census, listing->body, object.name) && object.kind != &no_kind &&
-            (object.body = ref_memory(object.heap, listing->body, &object.size)) &&
-            object.size >= LINE_PAIR && (uintptr_t)object.body % LINE_PAIR == 0;
-    if (!sound && listing->phase == NAME_LIVE)
-        check_fail(census->checker, listing->body, "'%s' has lost its body or its kind",
-                   object.name);
-    if (sound && object.kind->each_hold)
-        object.kind->each_hold(&object, count_hold, census);
-    if (sound && object.kind->check && listing->phase == NAME_LIVE)
-        object.kind->check(&object, census->checker);
+    if (!census_count(census, listing->body, object.name) || object.kind == &no_kind ||
+        !(object.body = ref_memory(object.heap, listing->body, &object.size)) ||
+        object.size < LINE_PAIR || (uintptr_t)object.body % LINE_PAIR) {
+        if (listing->phase == NAME_LIVE)
+            check_fail(census->checker, listing->body, "'%s' has lost its body or its kind",
+                       object.name);
+        return;
+    }
+    if (!domain->observer)
+        rc = hold_retain(object.heap, listing->body, &object.pin);
+    if (rc != SHOAL_ERR_STALE)
+        check_body(&object, listing->phase, census);
+    if (object.pin)
+        object_unpin(&object);
 }
 
 void objects_check(shoal_domain *domain, struct checker *checker)
