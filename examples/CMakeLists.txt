@@ -1,1 +1,12 @@
+find_package(ZLIB QUIET)
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+    pkg_check_modules(SHOAL_OPENBLAS QUIET IMPORTED_TARGET openblas)
+endif()
+if(NOT ZLIB_FOUND OR NOT SHOAL_OPENBLAS_FOUND)
+    shoal_leave_out(shoal-train "zlib1g-dev libopenblas-serial-dev pkg-config")
+    return()
+endif()
+
+add_subdirectory(common)
 add_subdirectory(train)

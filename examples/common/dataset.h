@@ -24,6 +24,9 @@ struct dataset {
 void dataset_load(const char *where, struct dataset *data);
 void dataset_free(struct dataset *data);
 
+/* `out` may be `pixels`. */
+void dataset_normalise(const struct dataset *data, const float *pixels, size_t count, float *out);
+
 /* Writes a sample as pixels + 1 floats: the image, normalised, and then its label. */
 void dataset_sample(const struct dataset *data, const struct split *split, size_t index,
                     float *sample);

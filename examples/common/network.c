@@ -7,8 +7,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#define HIDDEN 256
-
 #define LEARNING_RATE 0.002
 #define HALF_RATE_SAMPLES 200000.0 /* the rate has halved after this many samples */
 #define MEAN_DECAY 0.9F
@@ -91,13 +89,25 @@ static void differentiate(struct layer layer, const float *in, size_t stride, co
             biases[j] += error[i * layer.outputs + j];
 }
 
+void network_hidden(const struct dataset *data, const float *weights, const float *images,
+                    size_t stride, size_t count, float *hidden)
+{
+    apply(hidden_layer(data), weights, images, stride, count, hidden);
+    for (size_t i = 0; i < count * HIDDEN; i++)
+        hidden[i] = hidden[i] > 0 ? hidden[i] : 0;
+}
+
+void network_scores(const struct dataset *data, const float *weights, const float *hidden,
+                    size_t count, float *scores)
+{
+    apply(output_layer(data), weights, hidden, HIDDEN, count, scores);
+}
+
 static void forward(const struct dataset *data, const float *weights, const float *samples,
                     size_t count)
 {
-    apply(hidden_layer(data), weights, samples, data->pixels + 1, count, scratch.hidden);
-    for (size_t i = 0; i < count * HIDDEN; i++)
-        scratch.hidden[i] = scratch.hidden[i] > 0 ? scratch.hidden[i] : 0;
-    apply(output_layer(data), weights, scratch.hidden, HIDDEN, count, scratch.scores);
+    network_hidden(data, weights, samples, data->pixels + 1, count, scratch.hidden);
+    network_scores(data, weights, scratch.hidden, count, scratch.scores);
 }
 
 static size_t label_of(const struct dataset *data, const float *samples, size_t i)
@@ -105,7 +115,7 @@ static size_t label_of(const struct dataset *data, const float *samples, size_t 
     return (size_t)samples[i * (data->pixels + 1) + data->pixels];
 }
 
-static size_t best_class(const float *scores, size_t classes)
+size_t network_best_class(const float *scores, size_t classes)
 {
     size_t best = 0;
 
@@ -124,7 +134,7 @@ static float flush(float value)
 /* Returns one sample's loss, and replaces its scores with the loss's derivative by them. */
 static float cross_entropy(float *scores, size_t classes, size_t label)
 {
-    float top = scores[best_class(scores, classes)], margin = top - scores[label], sum = 0;
+    float top = scores[network_best_class(scores, classes)], margin = top - scores[label], sum = 0;
 
     for (size_t i = 0; i < classes; i++)
         sum += scores[i] = expf(scores[i] - top);
@@ -195,7 +205,7 @@ double network_test_accuracy(const struct dataset *data, const float *weights)
             dataset_sample(data, &data->test, first + i, scratch.samples + i * (data->pixels + 1));
         forward(data, weights, scratch.samples, count);
         for (size_t i = 0; i < count; i++)
-            right += best_class(scratch.scores + i * data->classes, data->classes) ==
+            right += network_best_class(scratch.scores + i * data->classes, data->classes) ==
                      label_of(data, scratch.samples, i);
     }
     return (double)right / (double)total;

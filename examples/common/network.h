@@ -7,6 +7,7 @@
 #include "dataset.h"
 
 #define BATCH_SIZE 128
+#define HIDDEN 256
 
 /* The totals that follow the gradient in its array, so that one sum over trainers covers all. */
 enum {
@@ -25,6 +26,14 @@ size_t network_size(const struct dataset *data);
 void network_setup(const struct dataset *data);
 
 void network_randomize(const struct dataset *data, uint64_t seed, float *weights);
+
+/* The forward pass, stage by stage, for `count` normalised images that lie `stride` floats apart.
+ */
+void network_hidden(const struct dataset *data, const float *weights, const float *images,
+                    size_t stride, size_t count, float *hidden);
+void network_scores(const struct dataset *data, const float *weights, const float *hidden,
+                    size_t count, float *scores);
+size_t network_best_class(const float *scores, size_t classes);
 
 /* The gradient and the totals, summed over at most BATCH_SIZE samples from dataset_sample(). */
 void network_gradient(const struct dataset *data, const float *weights, const float *samples,

@@ -207,11 +207,16 @@ void dataset_free(struct dataset *data)
     idx_free(&data->test.labels);
 }
 
+void dataset_normalise(const struct dataset *data, const float *pixels, size_t count, float *out)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = (pixels[i] - data->mean) * data->scale;
+}
+
 void dataset_sample(const struct dataset *data, const struct split *split, size_t index,
                     float *sample)
 {
     idx_row(&split->images, index, sample);
-    for (size_t i = 0; i < data->pixels; i++)
-        sample[i] = (sample[i] - data->mean) * data->scale;
+    dataset_normalise(data, sample, data->pixels, sample);
     idx_row(&split->labels, index, &sample[data->pixels]);
 }

@@ -1,0 +1,9 @@
+# The data set reader and the network's arithmetic, which all the examples use.
+add_library(shoal_examples STATIC dataset.c idx.c network.c)
+target_include_directories(shoal_examples PUBLIC . PRIVATE "${SHOAL_LIBXXHASH_INCLUDE_DIR}")
+target_compile_definitions(shoal_examples PRIVATE XXH_INLINE_ALL=)
+# These let the compiler vectorise the loops over pixels and weights. None changes a result.
+target_compile_options(shoal_examples PRIVATE
+    $<$<NOT:$<CONFIG:Debug>>:-O3> -fno-math-errno -fno-trapping-math)
+target_link_libraries(shoal_examples
+    PUBLIC shoal::shoal m PRIVATE PkgConfig::SHOAL_OPENBLAS ZLIB::ZLIB)
