@@ -14,6 +14,8 @@ target_link_libraries(shoal_objects PUBLIC shoal_jemalloc shoal_dependencies)
 # is faster: in a library loaded by dlopen, glibc 2.36 on x86-64 lets a thread's first access through
 # a TLS descriptor overwrite vector registers that the compiler counts on.
 target_compile_options(shoal_objects PRIVATE -fno-plt -fno-semantic-interposition -fno-lto)
+# A fused multiply-add rounds once, so kernels would give other bits on processors that have it.
+target_compile_options(shoal_objects PRIVATE -ffp-contract=off)
 
 # Without nodelete, a thread that exits after dlclose runs a destructor that is no longer mapped.
 add_library(shoal SHARED $<TARGET_OBJECTS:shoal_objects>)

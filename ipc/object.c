@@ -18,9 +18,11 @@
 #include "ipc/object.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "alloc/check.h"
+#include "shm/base/options.h"
 
 static const struct object_kind *const *kinds;
 static const struct object_kind no_kind = {.name = "damaged object"};
@@ -145,8 +147,8 @@ static int join(shoal_domain *domain, const struct object_kind *kind, const char
     return rc == SHOAL_ERR_NOT_FOUND ? SHOAL_EMPTY : rc;
 }
 
-int object_open(shoal_domain *domain, const struct object_kind *kind, const char *name,
-                shoal_open_mode mode, struct object *object)
+int object_open_within(shoal_domain *domain, const struct object_kind *kind, const char *name,
+                       shoal_open_mode mode, uint64_t timeout, struct object *object)
 {
     struct name_id id;
     int rc = domain_enter(domain);
@@ -155,7 +157,7 @@ int object_open(shoal_domain *domain, const struct object_kind *kind, const char
     if (rc)
         return rc;
     do
-        rc = names_open(domain, name, kind->id, mode, &id);
+        rc = names_open(domain, name, kind->id, mode, timeout, &id);
     while (!rc && (rc = join(domain, kind, name, id, object)) == SHOAL_EMPTY);
     if (rc < 0)
         return rc;
@@ -166,6 +168,35 @@ int object_open(shoal_domain *domain, const struct object_kind *kind, const char
     (void)snprintf(object->name, sizeof(object->name), "%s", name);
     domain_ref(domain, 1);
     return rc;
+}
+
+int object_open(shoal_domain *domain, const struct object_kind *kind, const char *name,
+                shoal_open_mode mode, struct object *object)
+{
+    return object_open_within(domain, kind, name, mode, domain ? domain->timeout : 0, object);
+}
+
+int handle_open(const struct handle_type *type, struct opening opening, const void *options,
+                void *opened)
+{
+    size_t size = align_up(type->size, LINE_PAIR);
+    void *handle;
+    int rc;
+
+    if (!opened)
+        return fail(SHOAL_ERR_INVALID, "opening '%s': the output is NULL",
+                    opening.name ? opening.name : "");
+    if (!(handle = aligned_alloc(LINE_PAIR, size + align_up(type->options_size, LINE_PAIR))))
+        return fail_no_heap();
+    memset(handle, 0, size);
+    opening.options = (char *)handle + size;
+    if ((rc = options_copy(opening.options, options, type->options_size)) ||
+        (rc = type->attach(handle, &opening))) {
+        type->close(handle);
+        return rc;
+    }
+    memcpy(opened, &handle, sizeof(handle));
+    return 0;
 }
 
 int object_allocate(struct object *object, uint64_t size, shoal_placement placement)
@@ -312,7 +343,8 @@ int shoal_domain_delete(shoal_domain *domain, const char *name)
     struct name_id id;
     int rc = domain_enter(domain);
 
-    while (!rc && !(rc = names_open(domain, name, 0, SHOAL_JOIN, &id)) && !delete_entry(domain, id))
+    while (!rc && !(rc = names_open(domain, name, 0, SHOAL_JOIN, domain->timeout, &id)) &&
+           !delete_entry(domain, id))
         continue;
     return rc;
 }

@@ -1,13 +1,12 @@
 /*
- * What all named objects have in common. A service opens one like this:
+ * What all named objects have in common. A service's open call is handle_open(), whose attach()
+ * goes like this:
  *
- *     rc = object_open(domain, &ring_kind, name, options.mode, &ring->object);
+ *     rc = object_open(domain, &ring_kind, name, options->mode, &ring->object);
  *     if (rc == OBJECT_CLAIMED)
  *         rc = build(ring);      object_allocate(), fill the body in, object_publish()
  *     else if (rc == 0)
  *         rc = compare(ring);    the options against the body
- *     if (rc < 0)
- *         object_close(&ring->object);
  */
 #pragma once
 
@@ -78,6 +77,33 @@ struct object {
 /* On failure `object` is left so that object_close() does nothing. */
 int object_open(shoal_domain *domain, const struct object_kind *kind, const char *name,
                 shoal_open_mode mode, struct object *object);
+
+/*
+ * The same, but waits up to `timeout` for a live creator, rather than for the domain's timeout. It
+ * is for kinds whose creation takes as long as the user's data or code makes it.
+ */
+int object_open_within(shoal_domain *domain, const struct object_kind *kind, const char *name,
+                       shoal_open_mode mode, uint64_t timeout, struct object *object);
+
+/* The arguments of a public open call. */
+struct opening {
+    shoal_domain *domain;
+    const char *name;
+    const void *more; /* any further ones */
+    void *options;    /* set by handle_open(): a whole copy, which attach() may change */
+};
+
+struct handle_type {
+    size_t size, options_size;
+    /* Checks the options, and opens the object into a zeroed handle. */
+    int (*attach)(void *handle, const struct opening *opening);
+    /* Undoes as much as attach() has done, and calls free(). */
+    void (*close)(void *handle);
+};
+
+/* Reads the options, and makes a handle that is stored in `*opened` if it attaches. */
+int handle_open(const struct handle_type *type, struct opening opening, const void *options,
+                void *opened);
 
 /*
  * Gives a claimed object a body, zeroed and aligned to 128 bytes. The builder may store holds that

@@ -192,9 +192,10 @@ static int try_open(shoal_domain *domain, const char *name, uint32_t kind, shoal
     return rc;
 }
 
-static int await_builder(shoal_domain *domain, const char *name, uint32_t index, uint64_t state)
+static int await_builder(shoal_domain *domain, const char *name, uint32_t index, uint64_t state,
+                         uint64_t timeout)
 {
-    struct waiter waiter = waiter_for(domain, SHOAL_WAIT_ADAPTIVE, domain->timeout);
+    struct waiter waiter = waiter_for(domain, SHOAL_WAIT_ADAPTIVE, timeout);
     _Atomic uint64_t last_probe = 0;
     int rc = 0;
 
@@ -211,7 +212,7 @@ static int await_builder(shoal_domain *domain, const char *name, uint32_t index,
 }
 
 int names_open(shoal_domain *domain, const char *name, uint32_t kind, shoal_open_mode mode,
-               struct name_id *id)
+               uint64_t timeout, struct name_id *id)
 {
     uint64_t state;
     int rc;
@@ -222,7 +223,7 @@ int names_open(shoal_domain *domain, const char *name, uint32_t kind, shoal_open
         return fail(SHOAL_ERR_LIMIT, "the name '%.40s...' is longer than the limit of %d bytes",
                     name, SHOAL_MAX_NAME);
     while ((rc = try_open(domain, name, kind, mode, id, &state)) == BEING_BUILT)
-        if ((rc = await_builder(domain, name, id->index, state)))
+        if ((rc = await_builder(domain, name, id->index, state, timeout)))
             return rc;
     if (!rc && mode == SHOAL_CREATE)
         return fail(SHOAL_ERR_EXISTS, "domain '%s' already has something called '%s'", domain->name,

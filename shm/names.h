@@ -49,9 +49,9 @@ static inline uint64_t name_state(uint32_t generation, shoal_peer builder, enum 
 /* Takes no lock, so the result counts only if the entry's generation is the same afterwards. */
 const char *name_read(const struct name_entry *entry, char name[SHOAL_MAX_NAME + 1]);
 
-/* Finds or claims a name, waiting while another peer builds it. */
+/* Finds or claims a name, waiting up to `timeout` while another peer builds it. */
 int names_open(shoal_domain *domain, const char *name, uint32_t kind, shoal_open_mode mode,
-               struct name_id *id);
+               uint64_t timeout, struct name_id *id);
 void names_publish(shoal_domain *domain, struct name_id id, uint64_t body);
 
 /* Makes the name available at once; the entry lasts until names_free(). False if another did. */

@@ -171,30 +171,36 @@ static int check_place(int rank, int size, const shoal_group_options *options)
     return options_check_modes(SHOAL_CREATE_OR_JOIN, options->wait);
 }
 
+struct place {
+    int rank, size;
+};
+
+static int attach(void *handle, const struct opening *opening)
+{
+    const shoal_group_options *options = opening->options;
+    const struct place *place = opening->more;
+    shoal_group *group = handle;
+    int rc = check_place(place->rank, place->size, options);
+
+    if (rc)
+        return rc;
+    group->rank = place->rank;
+    group->size = place->size;
+    group->wait = options->wait;
+    group->isa = cpu_best_isa();
+    return find_or_form(group, opening->domain, opening->name,
+                        options->locality ? options->locality : pinned_node());
+}
+
 int shoal_group_open(shoal_domain *domain, const char *name, int rank, int size,
                      const shoal_group_options *options, shoal_group **group)
 {
-    shoal_group_options chosen;
-    shoal_group *opened;
-    int rc;
+    /* A failed attach() has closed the object already. */
+    static const struct handle_type type = {sizeof(shoal_group), sizeof(*options), attach, free};
+    const struct place place = {rank, size};
 
-    if (!group)
-        return fail_null("group");
-    if ((rc = options_read(&chosen, options)) < 0 || (rc = check_place(rank, size, &chosen)) < 0)
-        return rc;
-    if (!(opened = calloc(1, sizeof(*opened))))
-        return fail_no_heap();
-    opened->rank = rank;
-    opened->size = size;
-    opened->wait = chosen.wait;
-    opened->isa = cpu_best_isa();
-    rc = find_or_form(opened, domain, name, chosen.locality ? chosen.locality : pinned_node());
-    if (rc < 0) {
-        free(opened);
-        return rc;
-    }
-    *group = opened;
-    return 0;
+    return handle_open(&type, (struct opening){.domain = domain, .name = name, .more = &place},
+                       options, group);
 }
 
 void shoal_group_close(shoal_group *group)

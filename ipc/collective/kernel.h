@@ -3,6 +3,7 @@
 
 #include <shoal/collective.h>
 
+#include "ipc/numeric/floats.h"
 #include "shm/base/cpu.h"
 
 /* Sources are combined from the first to the last. None need be aligned. */
@@ -46,19 +47,7 @@ HOT_INLINE size_t reducible_size(shoal_dtype dtype)
     }
 }
 
-HOT_INLINE shoal_dtype accumulator_of(shoal_dtype dtype)
-{
-    return dtype == SHOAL_FLOAT16 || dtype == SHOAL_BFLOAT16 ? SHOAL_FLOAT32 : dtype;
-}
-
 HOT_INLINE bool is_integer(shoal_dtype dtype)
 {
     return dtype == SHOAL_UINT8 || dtype == SHOAL_INT32 || dtype == SHOAL_INT64;
 }
-
-/* Processors differ in which NaN they pass on, so every NaN is stored as one of these. */
-#define NAN_FLOAT32 UINT32_C(0x7fc00000)
-#define NAN_FLOAT64 UINT64_C(0x7ff8000000000000)
-
-/* Adding this to a float32's bits rounds their upper half to the nearest even bfloat16. */
-#define BFLOAT16_ROUNDING(bits) (0x7fffU + ((bits) >> 16 & 1U))

@@ -1,70 +1,15 @@
 /*
  * The vector kernel, in the compiler's generic vectors. A file for each instruction set defines
- * VECTOR_BYTES and VECTOR_TARGET, includes this, and supplies the two conversions of float16.
+ * VECTOR_BYTES and VECTOR_TARGET, and includes this.
  *
  * Dtypes and reductions are constants by the time they reach the loop, so each pair gets its own.
  */
 #pragma once
 
-#include <string.h>
-
 #include "ipc/collective/kernel.h"
+#include "ipc/numeric/vector.h"
 
 #ifdef VECTOR_BYTES
-
-#define VECTOR_INLINE VECTOR_TARGET HOT_INLINE
-
-/* A `vector` is bits, which each operation casts to the accumulator's type. */
-typedef uint8_t vector __attribute__((vector_size(VECTOR_BYTES)));
-typedef int32_t vector_i32 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint32_t vector_u32 __attribute__((vector_size(VECTOR_BYTES)));
-typedef int64_t vector_i64 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint64_t vector_u64 __attribute__((vector_size(VECTOR_BYTES)));
-typedef float vector_f32 __attribute__((vector_size(VECTOR_BYTES)));
-typedef double vector_f64 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t vector_half __attribute__((vector_size(VECTOR_BYTES / 2)));
-
-VECTOR_INLINE vector float16_widen(vector_half half);
-VECTOR_INLINE vector_half float16_narrow(vector wide);
-
-#define SELECT(mask, yes, no) (((vector)(mask) & (yes)) | (~(vector)(mask) & (no)))
-#define IS_NAN(type, v) ((type)(v) != (type)(v)) /* NOLINT(misc-redundant-expression) */
-
-VECTOR_INLINE vector vector_load(const uint8_t *address, shoal_dtype dtype)
-{
-    vector_half half;
-    vector whole;
-
-    if (accumulator_of(dtype) == dtype) {
-        memcpy(&whole, address, sizeof(whole));
-        return whole;
-    }
-    memcpy(&half, address, sizeof(half));
-    if (dtype == SHOAL_FLOAT16)
-        return float16_widen(half);
-    return (vector)(__builtin_convertvector(half, vector_u32) << 16);
-}
-
-VECTOR_INLINE void vector_store(uint8_t *address, shoal_dtype dtype, vector whole)
-{
-    vector_half half;
-    vector_u32 bits;
-
-    if (dtype == SHOAL_FLOAT64)
-        whole = SELECT(IS_NAN(vector_f64, whole), (vector)((vector_u64){0} + NAN_FLOAT64), whole);
-    else if (!is_integer(dtype))
-        whole = SELECT(IS_NAN(vector_f32, whole), (vector)((vector_u32){0} + NAN_FLOAT32), whole);
-    if (accumulator_of(dtype) == dtype) {
-        memcpy(address, &whole, sizeof(whole));
-        return;
-    }
-    bits = (vector_u32)whole;
-    if (dtype == SHOAL_FLOAT16)
-        half = float16_narrow(whole);
-    else
-        half = __builtin_convertvector((bits + BFLOAT16_ROUNDING(bits)) >> 16, vector_half);
-    memcpy(address, &half, sizeof(half));
-}
 
 /* Integers are added and multiplied as `wrapping`, and compared as `ordered`. */
 #define COMBINE(wrapping, ordered, reduction, a, b)                                                  \

@@ -81,13 +81,18 @@ static int claim_anonymous(shoal_domain *domain, shoal_open_mode mode, struct ob
     return object_open(domain, &rendezvous_kind, name, SHOAL_CREATE, object);
 }
 
-static int attach(shoal_rendezvous *rendezvous, shoal_domain *domain, const char *name,
-                  const shoal_rendezvous_options *options)
+static int attach(void *handle, const struct opening *opening)
 {
+    shoal_rendezvous_options *options = opening->options;
+    shoal_rendezvous *rendezvous = handle;
     struct object *object = &rendezvous->object;
-    int rc = name ? object_open(domain, &rendezvous_kind, name, options->mode, object)
-                  : claim_anonymous(domain, options->mode, object);
+    const char *name = opening->name;
+    int rc = check_options(options);
 
+    if (rc)
+        return rc;
+    rc = name ? object_open(opening->domain, &rendezvous_kind, name, options->mode, object)
+              : claim_anonymous(opening->domain, options->mode, object);
     if (rc >= 0)
         rc = rc == OBJECT_CLAIMED ? build(object, options, !name) : join(object, options);
     if (rc)
@@ -101,25 +106,19 @@ static int attach(shoal_rendezvous *rendezvous, shoal_domain *domain, const char
     return 0;
 }
 
-int shoal_rendezvous_open(shoal_domain *domain, const char *name,
-                          const shoal_rendezvous_options *given, shoal_rendezvous **opened)
+static void close_handle(void *handle)
 {
-    shoal_rendezvous_options options;
-    shoal_rendezvous *rendezvous;
-    int rc;
+    shoal_rendezvous_close(handle);
+}
 
-    if (!opened)
-        return fail_null("the output");
-    if ((rc = options_read(&options, given)) || (rc = check_options(&options)))
-        return rc;
-    if (!(rendezvous = calloc(1, sizeof(*rendezvous))))
-        return fail_no_heap();
-    if ((rc = attach(rendezvous, domain, name, &options))) {
-        shoal_rendezvous_close(rendezvous);
-        return rc;
-    }
-    *opened = rendezvous;
-    return 0;
+int shoal_rendezvous_open(shoal_domain *domain, const char *name,
+                          const shoal_rendezvous_options *options, shoal_rendezvous **rendezvous)
+{
+    static const struct handle_type type = {sizeof(shoal_rendezvous), sizeof(*options), attach,
+                                            close_handle};
+
+    return handle_open(&type, (struct opening){.domain = domain, .name = name}, options,
+                       rendezvous);
 }
 
 const char *shoal_rendezvous_name(const shoal_rendezvous *rendezvous)

@@ -137,17 +137,23 @@ static int compare(const struct object *object, struct ring_geometry geometry,
     return object_match(object, "writers", options->writers, geometry.writers);
 }
 
-static int attach(shoal_ring *ring, shoal_domain *domain, const char *name,
-                  const shoal_ring_options *options)
+static int attach(void *handle, const struct opening *opening)
 {
-    int rc = object_open(domain, &ring_kind, name, options->mode, &ring->object);
+    shoal_ring_options *options = opening->options;
+    shoal_ring *ring = handle;
+    int rc = check_options(options);
 
+    if (rc)
+        return rc;
+    if (options->capacity)
+        options->capacity = (uint32_t)next_power_of_two(options->capacity);
+    rc = object_open(opening->domain, &ring_kind, opening->name, options->mode, &ring->object);
     if (rc == OBJECT_CLAIMED)
         rc = build(&ring->object, options);
     if (rc)
         return rc;
     if (!view_of(&ring->object, &ring->view))
-        return fail(SHOAL_ERR_CORRUPT, "ring '%s' has been overwritten", name);
+        return fail(SHOAL_ERR_CORRUPT, "ring '%s' has been overwritten", opening->name);
     ring->record_size = ring_has_holds(&ring->view) ? 0 : ring->view.geometry.record_size;
     ring->carries_tensors = !ring->view.geometry.record_size;
     ring->lookahead = LOOKAHEAD_BYTES / max_u64(ring->view.stride, 1);
@@ -156,28 +162,18 @@ static int attach(shoal_ring *ring, shoal_domain *domain, const char *name,
     return compare(&ring->object, ring->view.geometry, options);
 }
 
-int shoal_ring_open(shoal_domain *domain, const char *name, const shoal_ring_options *given,
-                    shoal_ring **opened)
+static void close_handle(void *handle)
 {
-    shoal_ring_options options;
-    shoal_ring *ring;
-    int rc;
+    shoal_ring_close(handle);
+}
 
-    if (!opened)
-        return fail_null("the output");
-    if ((rc = options_read(&options, given)) || (rc = check_options(&options)))
-        return rc;
-    if (options.capacity)
-        options.capacity = (uint32_t)next_power_of_two(options.capacity);
-    if (!(ring = aligned_alloc(alignof(shoal_ring), sizeof(*ring))))
-        return fail_no_heap();
-    memset(ring, 0, sizeof(*ring));
-    if ((rc = attach(ring, domain, name, &options))) {
-        shoal_ring_close(ring);
-        return rc;
-    }
-    *opened = ring;
-    return 0;
+int shoal_ring_open(shoal_domain *domain, const char *name, const shoal_ring_options *options,
+                    shoal_ring **ring)
+{
+    static const struct handle_type type = {sizeof(shoal_ring), sizeof(*options), attach,
+                                            close_handle};
+
+    return handle_open(&type, (struct opening){.domain = domain, .name = name}, options, ring);
 }
 
 void shoal_ring_close(shoal_ring *ring)

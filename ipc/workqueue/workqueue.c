@@ -120,32 +120,37 @@ static int compare(const struct object *queue, const shoal_workqueue_options *as
     return object_match(queue, "append_capacity", asked->append_capacity, config->append_capacity);
 }
 
-int shoal_workqueue_open(shoal_domain *domain, const char *name,
-                         const shoal_workqueue_options *given, shoal_workqueue **opened)
+static int attach(void *handle, const struct opening *opening)
 {
-    shoal_workqueue_options options;
-    shoal_workqueue *queue;
-    int rc;
+    shoal_workqueue_options *options = opening->options;
+    shoal_workqueue *queue = handle;
+    int rc = check_options(options);
 
-    if (!opened)
-        return fail_null("the output");
-    if ((rc = options_read(&options, given)) || (rc = check_options(&options)))
+    if (rc)
         return rc;
-    if (!(queue = calloc(1, sizeof(*queue))))
-        return fail_no_heap();
-    queue->wait = options.wait;
-    queue->never_wait_for_end = options.never_wait_for_end;
-    rc = object_open(domain, &workqueue_kind, name, options.mode, &queue->object);
+    queue->wait = options->wait;
+    queue->never_wait_for_end = options->never_wait_for_end;
+    rc =
+        object_open(opening->domain, &workqueue_kind, opening->name, options->mode, &queue->object);
     if (!rc)
-        rc = compare(&queue->object, &options);
-    else if (rc == OBJECT_CLAIMED && !(rc = workqueue_build(&queue->object, &options)))
+        return compare(&queue->object, options);
+    if (rc == OBJECT_CLAIMED && !(rc = workqueue_build(&queue->object, options)))
         object_publish(&queue->object);
-    if (rc) {
-        shoal_workqueue_close(queue);
-        return rc;
-    }
-    *opened = queue;
-    return 0;
+    return rc;
+}
+
+static void close_handle(void *handle)
+{
+    shoal_workqueue_close(handle);
+}
+
+int shoal_workqueue_open(shoal_domain *domain, const char *name,
+                         const shoal_workqueue_options *options, shoal_workqueue **queue)
+{
+    static const struct handle_type type = {sizeof(shoal_workqueue), sizeof(*options), attach,
+                                            close_handle};
+
+    return handle_open(&type, (struct opening){.domain = domain, .name = name}, options, queue);
 }
 
 void shoal_workqueue_close(shoal_workqueue *queue)
