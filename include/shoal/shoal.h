@@ -8,6 +8,7 @@
 #include <shoal/domain.h>
 #include <shoal/numa.h>
 #include <shoal/poll.h>
+#include <shoal/registry.h>
 #include <shoal/rendezvous.h>
 #include <shoal/ring.h>
 #include <shoal/store.h>
