@@ -53,6 +53,7 @@ typedef enum shoal_status {
     SHOAL_ERR_CORRUPT = -35,  /* stored data is damaged, or an invariant does not hold */
     SHOAL_ERR_SYSTEM = -36,   /* a system call failed */
     SHOAL_ERR_ABORTED = -37,  /* a peer has put the object out of use, and said why */
+    SHOAL_ERR_DEADLINE = -38, /* a run's deadline passed before it was done */
 } shoal_status;
 
 /* Timeouts are nanoseconds. 0 tries once. */

@@ -6,6 +6,8 @@
 #include <shoal/collective.h>
 #include <shoal/core.h>
 #include <shoal/domain.h>
+#include <shoal/executor.h>
+#include <shoal/graph.h>
 #include <shoal/numa.h>
 #include <shoal/poll.h>
 #include <shoal/registry.h>

@@ -157,6 +157,7 @@ const char *shoal_status_name(int status)
         [-SHOAL_ERR_CORRUPT] = "corrupt",
         [-SHOAL_ERR_SYSTEM] = "system error",
         [-SHOAL_ERR_ABORTED] = "aborted",
+        [-SHOAL_ERR_DEADLINE] = "deadline passed",
     };
     size_t index = -(size_t)status;
 
