@@ -1,0 +1,90 @@
+"""Tensors, work and state shared between the processes of a training job.
+
+`open()` gives a `Domain`, and everything else starts from there. Timeouts are seconds: None waits
+for ever, and 0 tries once.
+"""
+
+from shoal._domain import Domain, DomainStats, open
+from shoal._errors import (
+    AbortedError,
+    BusyError,
+    Cancelled,
+    ClosedError,
+    CorruptError,
+    DeniedError,
+    Drained,
+    DtypeError,
+    Empty,
+    Error,
+    ExistsError,
+    ForkedError,
+    Full,
+    InvalidError,
+    KindError,
+    LimitError,
+    MismatchError,
+    NoMemoryError,
+    NotFoundError,
+    PeerDiedError,
+    ShapeError,
+    StaleError,
+    SystemCallError,
+    TimeoutError,
+    VersionError,
+    ViewError,
+)
+from shoal._group import Group
+from shoal._native import Tensor, __version__
+from shoal._rendezvous import Abort, Message, Rendezvous
+from shoal._ring import Ring, RingInfo
+from shoal._shared_list import SharedList
+from shoal._variable import Variable
+from shoal._workqueue import Lease, Slice, Work, WorkQueue, WorkQueueInfo, load_list
+
+__all__ = [
+    "Abort",
+    "AbortedError",
+    "BusyError",
+    "Cancelled",
+    "ClosedError",
+    "CorruptError",
+    "DeniedError",
+    "Domain",
+    "DomainStats",
+    "Drained",
+    "DtypeError",
+    "Empty",
+    "Error",
+    "ExistsError",
+    "ForkedError",
+    "Full",
+    "Group",
+    "InvalidError",
+    "KindError",
+    "Lease",
+    "LimitError",
+    "Message",
+    "MismatchError",
+    "NoMemoryError",
+    "NotFoundError",
+    "PeerDiedError",
+    "Rendezvous",
+    "Ring",
+    "RingInfo",
+    "ShapeError",
+    "SharedList",
+    "Slice",
+    "StaleError",
+    "SystemCallError",
+    "Tensor",
+    "TimeoutError",
+    "Variable",
+    "VersionError",
+    "ViewError",
+    "Work",
+    "WorkQueue",
+    "WorkQueueInfo",
+    "__version__",
+    "load_list",
+    "open",
+]

@@ -1,0 +1,280 @@
+"""Domains, which give out everything else."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+from shoal import _native
+from shoal._group import Group
+from shoal._handle import Handle
+from shoal._rendezvous import Rendezvous
+from shoal._ring import Ring
+from shoal._shared_list import SharedList
+from shoal._types import Array, Dtype, Mode, Placement, Shape, Size, Text, Wait, size_in_bytes
+from shoal._variable import Variable
+from shoal._workqueue import WorkQueue
+
+# A process is one peer of a domain however many Domains it has for it, so that their tensors are
+# interchangeable, and unpickling many handles uses up nothing.
+_attachments: weakref.WeakValueDictionary[tuple[str, str], _native.Resource]
+_attachments = weakref.WeakValueDictionary()
+os.register_at_fork(after_in_child=_attachments.clear)
+
+
+def _key(address: str) -> tuple[str, str]:
+    return os.environ.get("SHOAL_DIR", ""), address
+
+
+class DomainStats(NamedTuple):
+    """What a domain holds. Sizes are bytes."""
+
+    capacity: int
+    used_bytes: int
+    resident_bytes: int
+    huge_bytes: int
+    unplaced_bytes: int
+    tensors: int
+    tensor_bytes: int
+    objects: int
+    peers: int
+    recoveries: int
+
+
+class Domain(_native.Domain, Handle):
+    """The shared memory of one job; see `shoal.open`.
+
+    The methods that take a name get the object of that name, and create it if need be, unless
+    `mode` says otherwise. When joining, an option that is left out accepts what the object has.
+    """
+
+    def __init__(self, name: Text | None = None, *, mode: Mode = "create_or_join", **options: Any):
+        address = None if name is None else os.fsdecode(name)
+        if address and "/" in address:
+            address = os.path.join(os.getcwd(), address) if address[0] != "/" else address
+        self._own = {key: options.get(key) for key in ("warm_bytes", "timeout")}
+        self._objects: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+        self._watchers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._attach(self._find(address, {**options, "mode": mode}))
+
+    def _find(self, address: str | None, options: dict[str, Any]) -> _native.Resource:
+        if (
+            address is not None
+            and options["mode"] in ("create_or_join", "join")
+            and (resource := _attachments.get(_key(address)))
+        ):
+            self.name = address
+            return resource
+        resource, self.name = self._open(address, options)
+        return _attachments.setdefault(_key(self.name), resource)
+
+    def _join(self) -> _native.Resource:
+        return self._find(self.name, {**self._own, "mode": "join"})
+
+    def _adopt(self, handle: Handle) -> None:
+        self._objects[id(handle)] = handle
+        if self.closed:
+            handle.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_open()
+        return _rejoin, (self.name,)
+
+    def close(self) -> None:
+        """Closes this and the handles that it gave out; their waits raise `ClosedError`.
+
+        Tensors, variables, shared lists and their views stay valid, and the process stays a peer
+        until the last of them is gone.
+        """
+        super().close()
+        self._watchers.clear()
+        for reference in self._objects.valuerefs():
+            if (handle := reference()) is not None:
+                handle.close()
+
+    def stats(self) -> DomainStats:
+        """Counts what the domain holds, in time proportional to the number of tensors."""
+        return DomainStats(**self._stats())
+
+    def reserve(self, size: Size = 0, *, placement: Placement | None = None) -> None:
+        """Pays for page faults now: sets memory aside, and maps what others have allocated."""
+        self._reserve(size_in_bytes(size), placement)
+
+    def ring(
+        self,
+        name: str,
+        *,
+        kind: Literal["mpmc", "spsc", "broadcast"] | None = None,
+        capacity: int | None = None,
+        record_size: int | None = None,
+        variable_length: bool = False,
+        lossy: bool = False,
+        readers: int | None = None,
+        writers: int | None = None,
+        mode: Mode = "create_or_join",
+        wait: Wait = "adaptive",
+        placement: Placement | None = None,
+    ) -> Ring:
+        """A bounded FIFO queue: by default "mpmc", of 1,024 tensors or messages.
+
+        With `record_size` or `variable_length` it carries byte strings in place of those. A
+        "broadcast" ring gives every item to each of up to `readers`; if it is `lossy`, a slow reader
+        loses the oldest items and delays nobody.
+        """
+        return Ring(
+            self,
+            name,
+            kind=kind,
+            capacity=capacity,
+            record_size=record_size,
+            variable_length=variable_length,
+            lossy=lossy,
+            readers=readers,
+            writers=writers,
+            mode=mode,
+            wait=wait,
+            placement=placement,
+        )
+
+    def rendezvous(
+        self,
+        name: str | None = None,
+        *,
+        channels: int | None = None,
+        depth: int | None = None,
+        mode: Mode = "create_or_join",
+        wait: Wait = "adaptive",
+        placement: Placement | None = None,
+    ) -> Rendezvous:
+        """FIFO channels by key: `channels` keys (1,024) with `depth` messages (256) queued in each.
+
+        Without a name it draws one, and is freed with its last handle.
+        """
+        return Rendezvous(
+            self, name, channels=channels, depth=depth, mode=mode, wait=wait, placement=placement
+        )
+
+    def work_queue(
+        self,
+        name: str,
+        works: Iterable[Text] | int | None = None,
+        *,
+        num_epochs: float | None = None,
+        shuffle: bool = False,
+        seed: int | None = None,
+        prefix: Text | None = None,
+        num_slices: int | None = None,
+        record_counts: Iterable[int | None] | None = None,
+        window: int | None = None,
+        max_leases: int | None = None,
+        max_attempts: int | None = None,
+        appendable: bool = False,
+        append_capacity: int | None = None,
+        append_size: int | None = None,
+        never_wait_for_end: bool = False,
+        mode: Mode = "create_or_join",
+        wait: Wait = "adaptive",
+    ) -> WorkQueue:
+        """Hands out `works`, a list of texts or a count of numbers, once in each epoch.
+
+        `num_epochs` is 1 by default, and may be `math.inf`. A work whose `record_counts` entry is
+        known is cut into `num_slices` items. An item that comes back after `max_attempts` is set
+        aside. Nothing is handed out `window` places past the oldest unacknowledged item.
+        """
+        return WorkQueue(
+            self,
+            name,
+            works,
+            num_epochs=num_epochs,
+            shuffle=shuffle,
+            seed=seed,
+            prefix=prefix,
+            num_slices=num_slices,
+            record_counts=record_counts,
+            window=window,
+            max_leases=max_leases,
+            max_attempts=max_attempts,
+            appendable=appendable,
+            append_capacity=append_capacity,
+            append_size=append_size,
+            never_wait_for_end=never_wait_for_end,
+            mode=mode,
+            wait=wait,
+        )
+
+    def group(
+        self,
+        name: str,
+        rank: int,
+        size: int,
+        *,
+        locality: int | None = None,
+        wait: Wait = "adaptive",
+    ) -> Group:
+        """Takes place `rank` among `size` ranks. The first collective waits for the others.
+
+        Ranks with the same `locality`, from 1 up, count as one NUMA node.
+        """
+        return Group(self, name, rank=rank, size=size, locality=locality, wait=wait)
+
+    def variable(
+        self,
+        name: str,
+        value: Array | None = None,
+        *,
+        shape: Shape | None = None,
+        dtype: Dtype | None = None,
+        initializer: Callable[[], Array] | None = None,
+        saved: bool = True,
+        mode: Mode = "create_or_join",
+        placement: Placement | None = None,
+    ) -> Variable:
+        """A named array that every process reads and writes in place.
+
+        A new one starts as `value`, as what `initializer` returns, or as zeros; only the process
+        that creates it calls `initializer`. It has the shape and dtype of `value`, or else is
+        float32 by default. Checkpoints leave it out unless it is `saved`.
+        """
+        return Variable(
+            self,
+            name,
+            value=value,
+            shape=shape,
+            dtype=dtype,
+            initializer=initializer,
+            not_saved=not saved,
+            mode=mode,
+            placement=placement,
+        )
+
+    def shared_list(self, name: str, items: Iterable[Text] | None = None) -> SharedList:
+        """A read-only list of byte strings, held once for all processes. Without items, joins it."""
+        return SharedList(self, name, items)
+
+
+def _rejoin(address: str) -> Domain:
+    return Domain(address, mode="join")
+
+
+def open(
+    name: Text | None = None,
+    *,
+    capacity: Size | None = None,
+    mode: Mode = "create_or_join",
+    warm_bytes: Size | None = None,
+    timeout: float | None = None,
+) -> Domain:
+    """Creates or joins a domain. Its contents last while any process has it open.
+
+    A name with a "/" is a file, which serves processes in different containers. Without a name it
+    draws one that no other job has. `capacity` is a limit and not an allocation, and only the
+    creator's counts. `warm_bytes` is how much released memory this process keeps for reuse, and
+    `timeout` how long it waits for a stopped peer's lock; for those two its first open counts.
+    """
+    return Domain(
+        name,
+        mode=mode,
+        capacity=size_in_bytes(capacity),
+        warm_bytes=size_in_bytes(warm_bytes),
+        timeout=timeout,
+    )

@@ -1,0 +1,68 @@
+"""What all handles share: closing, and finding their object again in another process."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+from shoal import _native
+
+if TYPE_CHECKING:
+    from shoal._domain import Domain
+
+
+class Handle(_native.Handle):
+    """Closes at the end of a `with` block, and when it is collected."""
+
+    name: str
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _join(self) -> _native.Resource:
+        """Opens the same thing again. The extension calls this at a forked child's first use."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<shoal.{type(self).__name__} {self.name!r}{', closed' if self.closed else ''}>"
+
+
+class Object(Handle):
+    """A handle to something that has a name in a domain."""
+
+    domain: Domain
+
+    _OWN_OPTIONS: tuple[str, ...] = ("wait",)
+    """The options that belong to the handle, and so go with it to another process."""
+
+    _CLOSES_WITH_DOMAIN = True
+
+    def __init__(self, domain: Domain, name: str, **options: Any) -> None:
+        self.domain = domain
+        self.name = name
+        self._own = {key: options[key] for key in self._OWN_OPTIONS if key in options}
+        self._attach(self._open(domain._live(), name, options))
+        if self._CLOSES_WITH_DOMAIN:
+            domain._adopt(self)
+
+    if TYPE_CHECKING:
+
+        @staticmethod
+        def _open(domain: _native.Resource, name: str, options: Any) -> _native.Resource: ...
+
+    def _join(self) -> _native.Resource:
+        return self._open(self.domain._join(), self.name, {**self._own, "mode": "join"})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_open()
+        return _rejoin, (type(self), self.domain.name, self.name, self._own)
+
+
+def _rejoin(kind: type[Object], domain: str, name: str, own: dict[str, Any]) -> Object:
+    from shoal._domain import Domain
+
+    handle = kind.__new__(kind)
+    Object.__init__(handle, Domain(domain, mode="join"), name, **own, mode="join")
+    return handle
