@@ -1,5 +1,6 @@
 /* The top of the library: lists the kinds of object, and hands the layers down to the domain. */
 #include "ipc/object.h"
+#include "ipc/step/gate.h"
 
 extern const struct object_kind ring_kind;
 extern const struct object_kind workqueue_kind;
@@ -17,22 +18,48 @@ static const struct object_kind *const kinds[KIND_LIMIT] = {
 
 static uint64_t fingerprint(void)
 {
-    uint64_t hash = heap_fingerprint();
+    uint64_t hash = hash_combine(heap_fingerprint(), sizeof(struct board));
 
     for (size_t id = 0; id < KIND_LIMIT; id++)
         hash = hash_combine(hash, kinds[id] ? kinds[id]->layout : 0);
     return hash_mix(hash);
 }
 
+/* The area holds the heap, and then the board. */
+static uint64_t area_size(uint64_t capacity)
+{
+    return heap_area_size(capacity) + align_up(sizeof(struct board), HUGE_PAGE);
+}
+
+static int attach(shoal_domain *domain, bool creating)
+{
+    uint64_t offset = layout_area_offset(domain->capacity) + heap_area_size(domain->capacity);
+    int rc = board_attach(domain, offset);
+
+    return rc ? rc : heap_attach(domain, creating);
+}
+
+static int recover(shoal_domain *domain, shoal_peer dead)
+{
+    board_recover(domain, dead);
+    return objects_recover(domain, dead);
+}
+
+static void check(shoal_domain *domain, struct checker *checker)
+{
+    board_check(domain, checker);
+    objects_check(domain, checker);
+}
+
 static const struct domain_services services = {
     .fingerprint = fingerprint,
-    .area_size = heap_area_size,
-    .attach = heap_attach,
+    .area_size = area_size,
+    .attach = attach,
     .detach = heap_detach,
     .linger = heap_linger,
-    .recover = objects_recover,
+    .recover = recover,
     .tend = heap_tend,
-    .check = objects_check,
+    .check = check,
     .stat = heap_stat,
 };
 

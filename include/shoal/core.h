@@ -54,6 +54,7 @@ typedef enum shoal_status {
     SHOAL_ERR_SYSTEM = -36,   /* a system call failed */
     SHOAL_ERR_ABORTED = -37,  /* a peer has put the object out of use, and said why */
     SHOAL_ERR_DEADLINE = -38, /* a run's deadline passed before it was done */
+    SHOAL_ERR_TORN = -39,     /* a step or a restore was cut short, and the store is half written */
 } shoal_status;
 
 /* Timeouts are nanoseconds. 0 tries once. */

@@ -13,6 +13,7 @@
 #include <shoal/registry.h>
 #include <shoal/rendezvous.h>
 #include <shoal/ring.h>
+#include <shoal/step.h>
 #include <shoal/store.h>
 #include <shoal/tensor.h>
 #include <shoal/workqueue.h>

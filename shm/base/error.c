@@ -156,6 +156,7 @@ const char *shoal_status_name(int status)
         [-SHOAL_ERR_MISMATCH] = "mismatch",
         [-SHOAL_ERR_CORRUPT] = "corrupt",
         [-SHOAL_ERR_SYSTEM] = "system error",
+        [-SHOAL_ERR_TORN] = "torn",
         [-SHOAL_ERR_ABORTED] = "aborted",
         [-SHOAL_ERR_DEADLINE] = "deadline passed",
     };
