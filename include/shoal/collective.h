@@ -30,9 +30,9 @@
 typedef struct shoal_group shoal_group;
 
 /*
- * Reductions take float16, bfloat16, float32, float64, int32, int64 and uint8. They combine the
- * ranks of each NUMA node in rank order, and then the nodes in the order of their lowest ranks, so
- * every rank and every rerun gets the same bits. Half precision accumulates in float32 and is
+ * Reductions take float16, bfloat16, float32, float64, the signed integers and uint8. They combine
+ * the ranks of each NUMA node in rank order, and then the nodes in the order of their lowest ranks,
+ * so every rank and every rerun gets the same bits. Half precision accumulates in float32 and is
  * rounded once. A NaN wins every reduction, and loses its sign and payload.
  */
 typedef enum shoal_reduction {
@@ -41,6 +41,10 @@ typedef enum shoal_reduction {
     SHOAL_MIN,
     SHOAL_MAX,
     SHOAL_MEAN, /* the sum divided by the ranks; for integers, exact and rounded towards zero */
+    /* Of integers only. */
+    SHOAL_BIT_AND,
+    SHOAL_BIT_OR,
+    SHOAL_BIT_XOR,
 } shoal_reduction;
 
 typedef struct shoal_group_options {
@@ -58,7 +62,8 @@ typedef struct shoal_group_info {
     size_t size; /* set by the caller */
     int rank;
     int ranks;
-    int lost_rank; /* the first to die or leave, as far as is known; otherwise -1 */
+    int lost_rank;      /* the first to die or leave, as far as is known; otherwise -1 */
+    bool lost_by_death; /* it did not close the group */
 } shoal_group_info;
 
 /*

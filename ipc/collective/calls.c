@@ -37,13 +37,16 @@ HOT_INLINE int check_values(const shoal_group *group, const struct arguments *ar
         return bad_argument(SHOAL_ERR_DTYPE, group, arguments, "%d is not a dtype", (int)dtype);
     if (unlikely(!size))
         return bad_argument(SHOAL_ERR_DTYPE, group, arguments,
-                            "cannot reduce %s; use float16, bfloat16, float32, float64, int32, "
-                            "int64 or uint8",
+                            "cannot reduce %s; use float16, bfloat16, float32, float64, a signed "
+                            "integer or uint8",
                             shoal_dtype_name(dtype));
     if (unlikely(arguments->reduces &&
-                 (arguments->reduction < SHOAL_SUM || arguments->reduction > SHOAL_MEAN)))
+                 (arguments->reduction < SHOAL_SUM || arguments->reduction > SHOAL_BIT_XOR)))
         return bad_argument(SHOAL_ERR_INVALID, group, arguments, "%d is not a reduction",
                             (int)arguments->reduction);
+    if (unlikely(is_bitwise(arguments->reduction) && !is_integer(dtype)))
+        return bad_argument(SHOAL_ERR_DTYPE, group, arguments,
+                            "a bitwise reduction takes integers, not %s", shoal_dtype_name(dtype));
     if (unlikely((uint32_t)arguments->root >= group->size))
         return bad_argument(SHOAL_ERR_INVALID, group, arguments,
                             "the root is %d, but the ranks are 0 to %u", arguments->root,

@@ -230,6 +230,7 @@ int shoal_group_describe(shoal_group *group, shoal_group_info *info)
     found.rank = (int)group->rank;
     found.ranks = (int)group->size;
     found.lost_rank = loss ? (int)loss_rank(loss) : -1;
+    found.lost_by_death = loss_cause(loss) == LOSS_DIED;
     return report_write(info, &found);
 }
 

@@ -19,31 +19,19 @@ HOT_INLINE void store_double(uint8_t *array, size_t i, double value)
     memcpy(array + i * sizeof(value), isnan(value) ? (const void *)&nan : &value, sizeof(value));
 }
 
+/* Every supported processor is little-endian, so an integer's first bytes are its low ones. */
 HOT_INLINE int64_t load_integer(const uint8_t *array, size_t i, shoal_dtype dtype)
 {
-    int32_t narrow;
-    int64_t wide;
+    size_t size = reducible_size(dtype), spare_bits = 64 - 8 * size;
+    uint64_t bits = 0;
 
-    if (dtype == SHOAL_UINT8)
-        return array[i];
-    if (dtype == SHOAL_INT32) {
-        memcpy(&narrow, array + i * sizeof(narrow), sizeof(narrow));
-        return narrow;
-    }
-    memcpy(&wide, array + i * sizeof(wide), sizeof(wide));
-    return wide;
+    memcpy(&bits, array + i * size, size);
+    return dtype == SHOAL_UINT8 ? (int64_t)bits : (int64_t)(bits << spare_bits) >> spare_bits;
 }
 
 HOT_INLINE void store_integer(uint8_t *array, size_t i, shoal_dtype dtype, uint64_t value)
 {
-    uint32_t narrow = (uint32_t)value;
-
-    if (dtype == SHOAL_UINT8)
-        array[i] = (uint8_t)value;
-    else if (dtype == SHOAL_INT32)
-        memcpy(array + i * sizeof(narrow), &narrow, sizeof(narrow));
-    else
-        memcpy(array + i * sizeof(value), &value, sizeof(value));
+    memcpy(array + i * reducible_size(dtype), &value, reducible_size(dtype));
 }
 
 #define COMBINE_REALS(reduction, a, b)                                  \
@@ -93,22 +81,49 @@ HOT_INLINE __int128 combine_integers(shoal_reduction reduction, __int128 a, int6
         return b < a ? b : a;
     case SHOAL_MAX:
         return b > a ? b : a;
+    case SHOAL_BIT_AND:
+        return a & b;
+    case SHOAL_BIT_OR:
+        return a | b;
+    case SHOAL_BIT_XOR:
+        return a ^ b;
     default:
         return a + b;
     }
 }
 
-static void fold_integers(const struct fold *fold, size_t i)
+HOT_INLINE void fold_integers_of(shoal_dtype dtype, const struct fold *fold, size_t i)
 {
     for (; i < fold->count; i++) {
-        __int128 total = load_integer(fold->sources[0], i, fold->from);
+        __int128 total = load_integer(fold->sources[0], i, dtype);
 
         for (uint32_t s = 1; s < fold->source_count; s++)
-            total = combine_integers(fold->reduction, total,
-                                     load_integer(fold->sources[s], i, fold->from));
+            total =
+                combine_integers(fold->reduction, total, load_integer(fold->sources[s], i, dtype));
         if (fold->reduction == SHOAL_MEAN)
             total /= fold->divisor;
-        store_integer(fold->output, i, fold->to, (uint64_t)total);
+        store_integer(fold->output, i, dtype, (uint64_t)total);
+    }
+}
+
+/* With the dtype a constant, each load and store is one instruction. */
+static void fold_integers(const struct fold *fold, size_t i)
+{
+    switch (fold->from) {
+    case SHOAL_UINT8:
+        fold_integers_of(SHOAL_UINT8, fold, i);
+        break;
+    case SHOAL_INT8:
+        fold_integers_of(SHOAL_INT8, fold, i);
+        break;
+    case SHOAL_INT16:
+        fold_integers_of(SHOAL_INT16, fold, i);
+        break;
+    case SHOAL_INT32:
+        fold_integers_of(SHOAL_INT32, fold, i);
+        break;
+    default:
+        fold_integers_of(SHOAL_INT64, fold, i);
     }
 }
 

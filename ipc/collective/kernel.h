@@ -31,8 +31,10 @@ void fold_run(enum isa isa, const struct fold *fold);
 HOT_INLINE size_t reducible_size(shoal_dtype dtype)
 {
     switch (dtype) {
+    case SHOAL_INT8:
     case SHOAL_UINT8:
         return 1;
+    case SHOAL_INT16:
     case SHOAL_FLOAT16:
     case SHOAL_BFLOAT16:
         return 2;
@@ -49,5 +51,10 @@ HOT_INLINE size_t reducible_size(shoal_dtype dtype)
 
 HOT_INLINE bool is_integer(shoal_dtype dtype)
 {
-    return dtype == SHOAL_UINT8 || dtype == SHOAL_INT32 || dtype == SHOAL_INT64;
+    return dtype >= SHOAL_INT8 && dtype <= SHOAL_UINT64;
+}
+
+HOT_INLINE bool is_bitwise(shoal_reduction reduction)
+{
+    return reduction >= SHOAL_BIT_AND;
 }

@@ -21,9 +21,15 @@
 VECTOR_INLINE vector vector_combine(shoal_dtype dtype, shoal_reduction reduction, vector a,
                                     vector b)
 {
+    if (is_bitwise(reduction))
+        return reduction == SHOAL_BIT_AND ? a & b : reduction == SHOAL_BIT_OR ? a | b : a ^ b;
     switch (dtype) {
     case SHOAL_UINT8:
         return COMBINE(vector, vector, reduction, a, b);
+    case SHOAL_INT8:
+        return COMBINE(vector, vector_i8, reduction, a, b);
+    case SHOAL_INT16:
+        return COMBINE(vector_u16, vector_i16, reduction, a, b);
     case SHOAL_INT32:
         return COMBINE(vector_u32, vector_i32, reduction, a, b);
     case SHOAL_INT64:
@@ -131,6 +137,22 @@ VECTOR_INLINE size_t fold_halves(const struct fold *fold, shoal_dtype half)
     return fold_typed(fold, half, half);
 }
 
+/* Bits know no dtype, so one loop over bytes serves all. */
+VECTOR_INLINE size_t fold_bits(struct fold fold)
+{
+    size_t size = reducible_size(fold.from);
+
+    fold.count *= size;
+    switch (fold.reduction) {
+    case SHOAL_BIT_AND:
+        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_AND) / size;
+    case SHOAL_BIT_OR:
+        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_OR) / size;
+    default:
+        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_XOR) / size;
+    }
+}
+
 VECTOR_INLINE size_t fold_vectors(const struct fold *fold)
 {
     size_t start = min_u64(fold->count * reducible_size(fold->from), READ_AHEAD);
@@ -138,7 +160,13 @@ VECTOR_INLINE size_t fold_vectors(const struct fold *fold)
     for (uint32_t s = 0; s < fold->source_count; s++)
         for (size_t offset = 0; offset < start; offset += CACHE_LINE)
             read_ahead(*fold, fold->sources[s], offset);
+    if (is_bitwise(fold->reduction))
+        return fold_bits(*fold);
     switch (fold->from == SHOAL_FLOAT32 ? fold->to : fold->from) {
+    case SHOAL_INT8:
+        return fold_typed(fold, SHOAL_INT8, SHOAL_INT8);
+    case SHOAL_INT16:
+        return fold_typed(fold, SHOAL_INT16, SHOAL_INT16);
     case SHOAL_UINT8:
         return fold_typed(fold, SHOAL_UINT8, SHOAL_UINT8);
     case SHOAL_INT32:

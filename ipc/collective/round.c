@@ -21,8 +21,9 @@ const char *operation_name(enum operation operation)
 static const char *reduction_name(shoal_reduction reduction)
 {
     static const char *const names[] = {
-        [SHOAL_SUM] = "sum", [SHOAL_PRODUCT] = "product", [SHOAL_MIN] = "min",
-        [SHOAL_MAX] = "max", [SHOAL_MEAN] = "mean",
+        [SHOAL_SUM] = "sum",   [SHOAL_PRODUCT] = "product", [SHOAL_MIN] = "min",
+        [SHOAL_MAX] = "max",   [SHOAL_MEAN] = "mean",       [SHOAL_BIT_AND] = "and",
+        [SHOAL_BIT_OR] = "or", [SHOAL_BIT_XOR] = "xor",
     };
 
     return names[reduction];

@@ -22,6 +22,9 @@
 
 /* A `vector` is bits, which each operation casts to the accumulator's type. */
 typedef uint8_t vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef int8_t vector_i8 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t vector_i16 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t vector_u16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vector_i32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vector_u32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t vector_i64 __attribute__((vector_size(VECTOR_BYTES)));

@@ -72,6 +72,8 @@ static void pass_bad_arguments(struct rank *self)
                  "elements");
     assert_error(shoal_group_allreduce(group, x, 1, SHOAL_FLOAT32, 0, PATIENCE, x),
                  SHOAL_ERR_INVALID, "0 is not a reduction");
+    assert_error(shoal_group_allreduce(group, x, 1, SHOAL_FLOAT32, SHOAL_BIT_OR, PATIENCE, x),
+                 SHOAL_ERR_DTYPE, "takes integers, not float32");
     assert_error(shoal_group_broadcast(group, x, 1, SHOAL_INT8, 2, PATIENCE), SHOAL_ERR_INVALID,
                  "the root is 2");
     assert_error(shoal_group_broadcast(group, x, 1, SHOAL_INT8, -1, PATIENCE), SHOAL_ERR_INVALID,
@@ -86,7 +88,7 @@ static void refuse_one_rank(struct rank *self)
 
     if (self->rank == 1)
         pass_bad_arguments(self);
-    for (int i = 0; i < 10 && self->rank == 0; i++)
+    for (int i = 0; i < 11 && self->rank == 0; i++)
         assert_error(shoal_group_barrier(self->group, PATIENCE), SHOAL_ERR_MISMATCH,
                      "rank 1 passed bad arguments");
     assert_ok(allreduce(self->group, NULL, 0, SHOAL_FLOAT32, NULL));

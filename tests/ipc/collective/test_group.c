@@ -4,12 +4,17 @@
 
 #include "tests/ipc/collective/ranks.h"
 
-static int lost_rank(shoal_group *group)
+static shoal_group_info info_of(shoal_group *group)
 {
     shoal_group_info info = {.size = sizeof(info)};
 
     assert_ok(shoal_group_describe(group, &info));
-    return info.lost_rank;
+    return info;
+}
+
+static int lost_rank(shoal_group *group)
+{
+    return info_of(group).lost_rank;
 }
 
 static void opening_checks_the_place(void **state)
@@ -81,7 +86,7 @@ static void a_rank_that_leaves_fails_only_later_calls(void **state)
         assert_error(shoal_group_barrier(late, PATIENCE), SHOAL_ERR_PEER_DIED, "has left");
     assert_error(shoal_group_broadcast(late, NULL, 0, SHOAL_INT8, 0, 0), SHOAL_ERR_PEER_DIED,
                  "rank 0");
-    assert_int_equal(lost_rank(late), 0);
+    assert_that(lost_rank(late) == 0 && !info_of(late).lost_by_death);
 
     /* Closing the old handle must not end the group that has the name by then. */
     early = open_group(*state, 0, 1);
@@ -137,7 +142,7 @@ static void work_until_a_death(struct rank *self)
         job_verify(self, &job);
     snprintf(words, sizeof(words), "rank %d (pid %d) has died", drama->victim, drama->victim_pid);
     assert_error(rc, SHOAL_ERR_PEER_DIED, words);
-    assert_that(lost_rank(self->group) == drama->victim);
+    assert_that(lost_rank(self->group) == drama->victim && info_of(self->group).lost_by_death);
 }
 
 static void survive(struct rank *self)

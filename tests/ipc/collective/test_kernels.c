@@ -44,6 +44,18 @@ static void integers_wrap_but_their_mean_is_exact(void **state)
     assert_folds(int64_t, SHOAL_INT64, SHOAL_PRODUCT, -42, 2, -3, 7);
     assert_folds(int64_t, SHOAL_INT64, SHOAL_PRODUCT, INT64_MIN, INT64_MIN, -1);
     assert_folds(int64_t, SHOAL_INT64, SHOAL_MEAN, INT64_MAX - 1, INT64_MAX, INT64_MAX - 2);
+    assert_folds(int8_t, SHOAL_INT8, SHOAL_SUM, -56, 100, 100);
+    assert_folds(int8_t, SHOAL_INT8, SHOAL_MAX, 5, -100, 5, -1);
+    assert_folds(int16_t, SHOAL_INT16, SHOAL_MIN, -300, 2, -300, 300);
+    assert_folds(int16_t, SHOAL_INT16, SHOAL_MEAN, -32767, INT16_MIN, -32767);
+}
+
+static void integers_combine_bit_by_bit(void **state)
+{
+    (void)state;
+    assert_folds(uint8_t, SHOAL_UINT8, SHOAL_BIT_AND, 0x88, 0xcc, 0xaa, 0xff);
+    assert_folds(int32_t, SHOAL_INT32, SHOAL_BIT_OR, INT32_MIN + 7, INT32_MIN, 3, 6);
+    assert_folds(int64_t, SHOAL_INT64, SHOAL_BIT_XOR, ~INT64_C(5), -1, 3, 6);
 }
 
 static void reals_follow_ieee_and_nan_wins(void **state)
@@ -191,7 +203,8 @@ static void compare_with_scalar(enum isa isa)
         {SHOAL_FLOAT64, SHOAL_FLOAT64},   {SHOAL_FLOAT16, SHOAL_FLOAT16},
         {SHOAL_FLOAT16, SHOAL_FLOAT32},   {SHOAL_FLOAT32, SHOAL_FLOAT16},
         {SHOAL_BFLOAT16, SHOAL_FLOAT32},  {SHOAL_FLOAT32, SHOAL_BFLOAT16},
-        {SHOAL_BFLOAT16, SHOAL_BFLOAT16},
+        {SHOAL_BFLOAT16, SHOAL_BFLOAT16}, {SHOAL_INT8, SHOAL_INT8},
+        {SHOAL_INT16, SHOAL_INT16},
     };
     static const size_t counts[] = {0, 2, 7, 16, 63, 64, 65, MOST_ELEMENTS};
     static uint16_t inputs[MOST_SOURCES][4 * MOST_ELEMENTS + 4];
@@ -201,11 +214,13 @@ static void compare_with_scalar(enum isa isa)
     if (!cpu_has(isa))
         skip();
     for (size_t p = 0; p < ARRAY_SIZE(pairs); p++) {
+        shoal_reduction last = is_integer(pairs[p][0]) ? SHOAL_BIT_XOR : SHOAL_MEAN;
+
         for (size_t s = 0; s < MOST_SOURCES; s++) {
             fill(inputs[s], ARRAY_SIZE(inputs[s]), &seed);
             sources[s] = (const uint8_t *)&inputs[s][s % 2 * 4];
         }
-        for (shoal_reduction reduction = SHOAL_SUM; reduction <= SHOAL_MEAN; reduction++)
+        for (shoal_reduction reduction = SHOAL_SUM; reduction <= last; reduction++)
             for (uint32_t n = 1; n <= MOST_SOURCES; n++)
                 for (size_t c = 0; c < ARRAY_SIZE(counts); c++)
                     compare_fold(isa, (struct fold){sources, n, n, reduction, pairs[p][0],
@@ -235,6 +250,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(integers_wrap_but_their_mean_is_exact),
+        cmocka_unit_test(integers_combine_bit_by_bit),
         cmocka_unit_test(reals_follow_ieee_and_nan_wins),
         cmocka_unit_test(half_precision_accumulates_in_float32),
         cmocka_unit_test(every_half_converts_exactly_and_rounds_to_even),

@@ -1,8 +1,9 @@
 /* Every operation, on every path, gives every rank the bits that the model gives. */
 #include "tests/ipc/collective/ranks.h"
 
-static const shoal_dtype dtypes[] = {SHOAL_FLOAT32, SHOAL_FLOAT64, SHOAL_FLOAT16, SHOAL_BFLOAT16,
-                                     SHOAL_INT32,   SHOAL_INT64,   SHOAL_UINT8};
+static const shoal_dtype dtypes[] = {SHOAL_FLOAT32,  SHOAL_FLOAT64, SHOAL_FLOAT16,
+                                     SHOAL_BFLOAT16, SHOAL_INT32,   SHOAL_INT64,
+                                     SHOAL_UINT8,    SHOAL_INT8,    SHOAL_INT16};
 
 enum memory {
     PRIVATE,
@@ -93,7 +94,8 @@ static void run_every_reduction(struct rank *self)
     static const size_t counts[] = {0, 1, SMALL, 50001};
 
     for (size_t d = 0; d < ARRAY_SIZE(dtypes); d++)
-        for (shoal_reduction reduction = SHOAL_SUM; reduction <= SHOAL_MEAN; reduction++)
+        for (shoal_reduction reduction = SHOAL_SUM;
+             reduction <= (is_integer(dtypes[d]) ? SHOAL_BIT_XOR : SHOAL_MEAN); reduction++)
             for (size_t i = 0; i < 2 * ARRAY_SIZE(counts); i++)
                 job_run(self, (struct job){.operation = OP_ALLREDUCE,
                                            .dtype = dtypes[d],
