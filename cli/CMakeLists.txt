@@ -1,6 +1,6 @@
 add_executable(shoal_cli
     check.c common.c ls.c main.c run.c
-    launch/environment.c launch/keeper.c launch/placement.c launch/relay.c launch/supervise.c
+    launch/environment.c launch/gpu.c launch/keeper.c launch/placement.c launch/relay.c launch/supervise.c
     launch/sweep.c)
 set_target_properties(shoal_cli PROPERTIES OUTPUT_NAME shoal)
 target_include_directories(shoal_cli PRIVATE "${PROJECT_SOURCE_DIR}")

@@ -25,6 +25,7 @@ static const char help[] =
     "  --restart-group     restart all ranks, not only the one that failed\n"
     "  --prefix            put [RANK] before each line of output\n"
     "  --no-pin            do not pin the ranks to NUMA nodes and cores\n"
+    "  --pin-to-gpu        pin rank R to the NUMA node of CUDA device R\n"
     "  --grace SECONDS     how long a rank may take to end before it is killed (default 30)\n"
     "  --domain NAME       the domain's name, or a file's path (default: a unique name)\n"
     "  -h, --help          print this\n"
@@ -48,15 +49,11 @@ static int parse_number(const char *command, const char *flag, int low, int high
 static void parse_options(int argc, char **argv, struct launch *launch)
 {
     static const struct option options[] = {
-        {"ranks", required_argument, NULL, 'n'},
-        {"max-restarts", required_argument, NULL, 'k'},
-        {"restart-group", no_argument, NULL, 'r'},
-        {"prefix", no_argument, NULL, 'p'},
-        {"no-pin", no_argument, NULL, 'u'},
-        {"grace", required_argument, NULL, 'g'},
-        {"domain", required_argument, NULL, 'd'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"ranks", required_argument, NULL, 'n'},   {"max-restarts", required_argument, NULL, 'k'},
+        {"restart-group", no_argument, NULL, 'r'}, {"prefix", no_argument, NULL, 'p'},
+        {"no-pin", no_argument, NULL, 'u'},        {"pin-to-gpu", no_argument, NULL, 'G'},
+        {"grace", required_argument, NULL, 'g'},   {"domain", required_argument, NULL, 'd'},
+        {"help", no_argument, NULL, 'h'},          {0},
     };
     int option;
 
@@ -80,6 +77,9 @@ static void parse_options(int argc, char **argv, struct launch *launch)
         case 'u':
             launch->pin = false;
             break;
+        case 'G':
+            launch->pin_to_gpu = true;
+            break;
         case 'd':
             launch->domain = optarg;
             break;
@@ -93,6 +93,10 @@ static void parse_options(int argc, char **argv, struct launch *launch)
         complain("run needs %s", launch->ranks ? "a command" : "-n, the number of ranks");
         usage_error(argv[0]);
     }
+    if (launch->pin_to_gpu && !launch->pin) {
+        complain("--pin-to-gpu and --no-pin exclude each other");
+        usage_error(argv[0]);
+    }
     launch->command = argv + optind;
 }
 
@@ -104,18 +108,40 @@ static void *shared(size_t size)
     return allocated(memory == MAP_FAILED ? NULL : memory);
 }
 
+static void find_gpus(struct gpus *gpus)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+
+    gpus_read("", gpus);
+    if (!gpus->count) {
+        complain("--pin-to-gpu: this process can use no NVIDIA GPU");
+        exit(EXIT_FAILURE);
+    }
+    gpus_select(gpus, visible);
+    if (!gpus->count) {
+        complain("--pin-to-gpu: CUDA_VISIBLE_DEVICES='%s' names no GPU by index or UUID", visible);
+        exit(EXIT_FAILURE);
+    }
+}
+
 static struct rank *plan_ranks(struct launch *launch)
 {
     struct rank *ranks = shared(launch->ranks * sizeof(*ranks));
     struct topology topology;
+    struct gpus gpus = {.count = 0};
+    int nodes[MAX_RANKS];
 
+    if (launch->pin_to_gpu)
+        find_gpus(&gpus);
     topology_read(&topology);
     topology_sort(&topology);
     launch->pin = launch->pin && topology.count;
+    if (launch->pin)
+        topology_choose_nodes(&topology, &gpus, launch->ranks, nodes);
     for (int i = 0; i < launch->ranks; i++) {
         ranks[i].number = i;
         if (launch->pin)
-            topology_place(&topology, i, launch->ranks, &ranks[i].cpus);
+            topology_place(&topology, nodes, i, launch->ranks, &ranks[i].cpus);
     }
     return ranks;
 }
@@ -136,9 +162,11 @@ int command_run(int argc, char **argv)
 {
     struct launch launch = {.grace = 30, .pin = true};
     shoal_domain *domain;
+    struct rank *ranks;
     int status;
 
     parse_options(argc, argv, &launch);
+    ranks = plan_ranks(&launch);
     fill_closed_streams();
     /* As a peer, the launcher keeps the domain's contents while no rank is alive. */
     if (shoal_domain_open(launch.domain, SHOAL_OPTIONS(domain, .mode = SHOAL_CREATE), &domain)) {
@@ -148,7 +176,7 @@ int command_run(int argc, char **argv)
     launch.domain = shoal_domain_name(domain);
     launch.output_lock = shared(sizeof(pthread_mutex_t));
     relay_init_lock(launch.output_lock);
-    status = supervise(&launch, plan_ranks(&launch));
+    status = supervise(&launch, ranks);
     shoal_domain_close(domain);
     return status;
 }

@@ -56,6 +56,8 @@ void set_rank_environment(const struct launch *launch, int rank)
     setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", false);
     if (launch->ranks > 1)
         setenv("OMP_NUM_THREADS", "1", false);
+    if (launch->pin_to_gpu)
+        setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", false);
     if (launch->prefix)
         setenv("PYTHONUNBUFFERED", "1", false);
 }

@@ -24,7 +24,7 @@ struct launch {
     char **command;
     int ranks, max_restarts;
     int grace; /* seconds */
-    bool restart_group, prefix, pin;
+    bool restart_group, prefix, pin, pin_to_gpu;
 
     const char *domain;
     int port;

@@ -49,22 +49,35 @@ void topology_sort(struct topology *topology)
     qsort(topology->cpus, topology->count, sizeof(struct cpu), by_nearness);
 }
 
-static int node_of_rank(const struct topology *topology, int rank, int ranks)
+static size_t cpus_on(const struct topology *topology, int node)
 {
-    return topology->cpus[rank * topology->count / ranks].node;
+    size_t count = 0;
+
+    for (size_t i = 0; i < topology->count; i++)
+        count += topology->cpus[i].node == node;
+    return count;
 }
 
-void topology_place(const struct topology *topology, int rank, int ranks, cpu_set_t *cpus)
+void topology_choose_nodes(const struct topology *topology, const struct gpus *gpus, int ranks,
+                           int *nodes)
 {
-    int node = node_of_rank(topology, rank, ranks);
-    size_t first = 0, count = 0, place = 0, sharers = 1, begin, end;
-
-    for (size_t i = 0; i < topology->count; i++) {
-        first += topology->cpus[i].node < node;
-        count += topology->cpus[i].node == node;
+    for (int rank = 0; rank < ranks; rank++) {
+        nodes[rank] = gpus->count ? gpus->gpus[rank % gpus->count].node : -1;
+        if (!cpus_on(topology, nodes[rank]))
+            nodes[rank] = topology->cpus[rank * topology->count / ranks].node;
     }
+}
+
+void topology_place(const struct topology *topology, const int *nodes, int rank, int ranks,
+                    cpu_set_t *cpus)
+{
+    int node = nodes[rank];
+    size_t first = 0, count = cpus_on(topology, node), place = 0, sharers = 1, begin, end;
+
+    for (size_t i = 0; i < topology->count; i++)
+        first += topology->cpus[i].node < node;
     for (int other = 0; other < ranks; other++) {
-        if (other != rank && node_of_rank(topology, other, ranks) == node) {
+        if (other != rank && nodes[other] == node) {
             place += other < rank;
             sharers++;
         }

@@ -152,6 +152,15 @@ static void ranks_are_pinned_within_the_allowed_cpus(void **state)
     assert_that(!sched_setaffinity(0, sizeof(all), &all));
 }
 
+static void pinning_to_gpus_needs_one(void **state)
+{
+    (void)state;
+    assert_exit(
+        program_run("env", "CUDA_VISIBLE_DEVICES=", SHOAL, "run", "-n1", "--pin-to-gpu", "true"), 1,
+        "GPU");
+    assert_exit(program_run(SHOAL, "run", "-n1", "--pin-to-gpu", "--no-pin", "true"), 2, "exclude");
+}
+
 static void prefixes_keep_lines_whole(void **state)
 {
     char line[9016];
@@ -406,6 +415,7 @@ int main(int argc, char **argv)
         sandbox_test(each_launch_has_a_free_port_and_its_own_domain),
         sandbox_test(the_domain_outlives_its_ranks),
         sandbox_test(ranks_are_pinned_within_the_allowed_cpus),
+        sandbox_test(pinning_to_gpus_needs_one),
         sandbox_test(prefixes_keep_lines_whole),
         sandbox_test(a_closed_pipe_reaches_the_ranks),
         sandbox_test(only_rank_0_reads_the_input),
