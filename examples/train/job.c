@@ -20,23 +20,23 @@ struct key {
     uint64_t step, rank;
 };
 
-static int randomize(const shoal_tensor_info *view, void *context)
+static int randomize(const shoal_shard *shard, void *context)
 {
     const struct job *job = context;
 
-    network_randomize(job->data, job->flags->seed, view->data);
+    network_randomize(job->data, job->flags->seed, shard->view.data);
     return 0;
 }
 
 /* The first process to open a variable creates it; the others get the same memory. */
 static void *open_variable(struct job *job, int index, const char *name, shoal_dtype dtype,
-                           size_t count, shoal_initializer *initializer)
+                           size_t count, shoal_variable_filler *initializer)
 {
     shoal_tensor_info view;
 
     check(shoal_variable_open(job->domain, name,
                               SHOAL_OPTIONS(variable, .dtype = dtype, .ndim = 1, .shape = {count},
-                                            .initializer = initializer, .context = job),
+                                            .fill = initializer, .context = job),
                               &job->variables[index]));
     check(shoal_variable_view(job->variables[index], &view));
     return view.data;

@@ -8,11 +8,14 @@
 #include <shoal/domain.h>
 #include <shoal/executor.h>
 #include <shoal/graph.h>
+#include <shoal/initializer.h>
 #include <shoal/numa.h>
+#include <shoal/optimizer.h>
 #include <shoal/poll.h>
 #include <shoal/registry.h>
 #include <shoal/rendezvous.h>
 #include <shoal/ring.h>
+#include <shoal/scope.h>
 #include <shoal/step.h>
 #include <shoal/store.h>
 #include <shoal/tensor.h>

@@ -32,11 +32,11 @@ static int check(const struct source *source, const struct object *variable)
     return variable_match(variable, &saved, "the checkpoint");
 }
 
-static int read_into(const shoal_tensor_info *view, void *context)
+static int read_into(const shoal_shard *shard, void *context)
 {
     const struct source *source = context;
 
-    return checkpoint_read(source->checkpoint, record_find(source->record, DATA_PART), view->data);
+    return checkpoint_read(source->checkpoint, record_find(source->record, DATA_PART), shard->view.data);
 }
 
 /* Reading it as its initializer means that nobody can join it half filled. */
@@ -49,7 +49,7 @@ static int create(const struct source *source, shoal_domain *domain)
 
     options.mode = SHOAL_CREATE;
     options.placement = source->options->placement;
-    options.initializer = read_into;
+    options.fill = read_into;
     options.context = (void *)source;
     rc = shoal_variable_open(domain, source->record->name, &options, &variable);
     shoal_variable_close(variable);
@@ -63,7 +63,7 @@ static int overwrite(const struct source *source, const struct object *variable)
     int rc = variable_retain(variable, &data, &view);
 
     if (!rc)
-        rc = read_into(&view, (void *)source);
+        rc = read_into(&(shoal_shard){.view = view}, (void *)source);
     shoal_tensor_release(data);
     return rc;
 }

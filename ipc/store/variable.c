@@ -77,7 +77,7 @@ static int check_options(const char *name, const shoal_variable_options *options
         if (options->shape[i] < SHOAL_ANY_SIZE)
             return fail(SHOAL_ERR_INVALID, "variable '%s': the shape [%s] is negative", name,
                         shape_text(options->ndim, options->shape).text);
-    if (options->value && options->initializer)
+    if (options->value && options->fill)
         return fail(SHOAL_ERR_INVALID, "variable '%s': give a value or an initializer, not both",
                     name);
     if (!options->value && options->value_bytes)
@@ -170,7 +170,7 @@ static int initialize(const shoal_variable *variable, const shoal_variable_optio
                     view.bytes, options->value_bytes);
     if (options->value)
         memcpy(view.data, options->value, view.bytes);
-    if (options->initializer && (rc = options->initializer(&view, options->context)))
+    if (options->fill && (rc = options->fill(&(shoal_shard){.view = view}, options->context)))
         return fail(rc < 0 ? rc : SHOAL_ERR_INVALID, "variable '%s': its initializer returned %d",
                     name, rc);
     return 0;

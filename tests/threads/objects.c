@@ -8,11 +8,11 @@
 
 static _Atomic uint64_t initializations, creations, deletions;
 
-static int fill(const shoal_tensor_info *view, void *value)
+static int fill(const shoal_shard *shard, void *value)
 {
     count_up(&initializations, 1);
     for (int i = 0; i < LENGTH; i++)
-        ((int32_t *)view->data)[i] = *(int32_t *)value;
+        ((int32_t *)shard->view.data)[i] = *(int32_t *)value;
     return 0;
 }
 
@@ -26,7 +26,7 @@ static void open_every_variable(struct thread *thread)
         snprintf(name, sizeof(name), "v%d", value);
         assert_ok(shoal_variable_open(thread->domain, name,
                                       SHOAL_OPTIONS(variable, .dtype = SHOAL_INT32, .ndim = 1,
-                                                    .shape = {LENGTH}, .initializer = fill,
+                                                    .shape = {LENGTH}, .fill = fill,
                                                     .context = &value),
                                       &variable));
         assert_ok(shoal_variable_view(variable, &view));

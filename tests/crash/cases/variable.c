@@ -7,10 +7,10 @@
 static shoal_variable *handle;
 static int status;
 
-static int initialize(const shoal_tensor_info *view, void *context)
+static int initialize(const shoal_shard *shard, void *context)
 {
     (void)context;
-    stamp(view->data, view->bytes, SUBJECT);
+    stamp(shard->view.data, shard->view.bytes, SUBJECT);
     return 0;
 }
 
@@ -19,7 +19,7 @@ static int open_as(struct trial *trial, shoal_open_mode mode)
     return shoal_variable_open(trial->domain, NAME,
                                SHOAL_OPTIONS(variable, .mode = mode, .dtype = SHOAL_UINT8,
                                              .ndim = 1, .shape = {SMALL},
-                                             .initializer = initialize),
+                                             .fill = initialize),
                                &handle);
 }
 

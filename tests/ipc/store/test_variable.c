@@ -78,9 +78,9 @@ static void another_kind_is_refused(void **state)
     shoal_workqueue_close(queue);
 }
 
-static int refuse(const shoal_tensor_info *view, void *context)
+static int refuse(const shoal_shard *shard, void *context)
 {
-    (void)view;
+    (void)shard;
     return *(int *)context;
 }
 
@@ -100,12 +100,12 @@ static void bad_options_create_nothing(void **state)
         {OPTIONS(.dtype = 99), SHOAL_ERR_INVALID, "no dtype"},
         {OPTIONS(.mode = 7, .ndim = 1), SHOAL_ERR_INVALID, "mode"},
         {OPTIONS(.ndim = 1, .value_bytes = 4), SHOAL_ERR_INVALID, "without a value"},
-        {OPTIONS(.value = two, .initializer = refuse), SHOAL_ERR_INVALID, "not both"},
+        {OPTIONS(.value = two, .fill = refuse), SHOAL_ERR_INVALID, "not both"},
         {OPTIONS(.ndim = 1, .shape = {3}, .value = two, .value_bytes = 8), SHOAL_ERR_SHAPE,
          "float32 [3] takes 12 bytes, but the value has 8"},
-        {OPTIONS(.ndim = 1, .initializer = refuse, .context = &(int){SHOAL_ERR_SYSTEM}),
+        {OPTIONS(.ndim = 1, .fill = refuse, .context = &(int){SHOAL_ERR_SYSTEM}),
          SHOAL_ERR_SYSTEM, "initializer"},
-        {OPTIONS(.ndim = 1, .initializer = refuse, .context = &(int){1}), SHOAL_ERR_INVALID,
+        {OPTIONS(.ndim = 1, .fill = refuse, .context = &(int){1}), SHOAL_ERR_INVALID,
          "returned 1"},
         {OPTIONS(.ndim = 1, .shape = {1 << 28}), SHOAL_ERR_NO_MEMORY, "variable 'v'"},
         {OPTIONS(.ndim = 1, .placement = {SHOAL_PLACE_NODE, -1}), SHOAL_ERR_INVALID, "node"},
@@ -167,10 +167,10 @@ struct race {
     bool first_hangs;
 };
 
-static int count_up(const shoal_tensor_info *view, void *context)
+static int count_up(const shoal_shard *shard, void *context)
 {
     struct race *race = context;
-    int32_t *values = view->data;
+    int32_t *values = shard->view.data;
 
     for (int i = 0; i < LENGTH; i++) {
         values[i] += i;
@@ -185,7 +185,7 @@ static shoal_variable *open_counted(shoal_domain *domain, struct race *race)
     shoal_variable *variable =
         open_variable(domain, "v",
                       OPTIONS(.dtype = SHOAL_INT32, .ndim = 1, .shape = {LENGTH},
-                              .initializer = count_up, .context = race));
+                              .fill = count_up, .context = race));
     const int32_t *values = view_of(variable).data;
 
     for (int i = LENGTH - 1; i >= 0; i--)

@@ -13,9 +13,9 @@ static const char *const names[] = {"variable-a", "variable-b"};
 static _Atomic uint64_t *books; /* each seat's count, which a kill can leave one behind */
 static shoal_variable *counters;
 
-static int initialize(const shoal_tensor_info *view, void *context)
+static int initialize(const shoal_shard *shard, void *context)
 {
-    payload_write(view->data, view->bytes, *(uint64_t *)context);
+    payload_write(shard->view.data, shard->view.bytes, *(uint64_t *)context);
     return one_in(8) ? SHOAL_ERR_INVALID : 0;
 }
 
@@ -43,7 +43,7 @@ static bool visit(const char *name)
     uint64_t item = item_mint();
     const shoal_variable_options *to_create = SHOAL_OPTIONS(
         variable, .dtype = SHOAL_UINT8, .ndim = 1, .shape = {(int64_t)item_tensor_bytes(item)},
-        .initializer = initialize, .context = &item);
+        .fill = initialize, .context = &item);
     const shoal_variable_options *to_join = SHOAL_OPTIONS(variable, .mode = SHOAL_JOIN);
     shoal_variable *variable;
     int rc = CALL(shoal_variable_open(self.domain, name, to_create, &variable),
