@@ -1,7 +1,7 @@
 /* What a checkpoint needs from each kind of object that it holds. */
 #pragma once
 
-#include "ipc/checkpoint/reader.h"
+#include "ipc/checkpoint/file/reader.h"
 #include "ipc/object.h"
 
 /* From save() and check(): checkpoints leave this object alone. */

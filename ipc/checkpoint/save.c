@@ -2,10 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ipc/checkpoint/directory.h"
-#include "ipc/checkpoint/header.h"
+#include "ipc/checkpoint/file/header.h"
+#include "ipc/checkpoint/file/write.h"
 #include "ipc/checkpoint/kinds.h"
-#include "ipc/checkpoint/writer.h"
 #include "shm/base/options.h"
 
 #define DEFAULT_TIMEOUT SHOAL_SECONDS(600)
@@ -13,7 +12,6 @@
 struct save {
     shoal_save_options options;
     struct manifest manifest;
-    uint64_t data_offset;
     shoal_save_result result;
 };
 
@@ -67,87 +65,49 @@ static int add_objects(struct manifest *manifest, const struct saved_kind *saved
     return 0;
 }
 
-/* Settles what goes where. The header is made once just for its size, before the checksums exist.
- */
 static int plan(struct save *save, shoal_domain *domain)
 {
     struct manifest *manifest = &save->manifest;
-    struct header header;
     uint64_t data_bytes;
+    size_t header_bytes;
     int rc = add_metadata(manifest, save->options.metadata, save->options.metadata_count);
 
     for (const struct saved_kind *const *saved = saved_kinds; !rc && *saved; saved++)
         rc = add_objects(manifest, *saved, domain);
-    if (rc || (rc = manifest_list_tensors(manifest)))
+    if (rc || (rc = manifest_lay_out(manifest, &data_bytes)))
         return rc;
-    data_bytes = safetensors_lay_out(manifest->tensors, manifest->tensor_count);
-    if ((rc = header_encode(manifest, WRITER_ALIGNMENT, &header)))
-        return rc;
-    free(header.bytes);
-    save->data_offset = header.size;
-    save->result.bytes = header.size + data_bytes;
-    save->result.objects = manifest->record_count;
-    return 0;
+    return header_measure(manifest, IMAGE_ALIGNMENT, &header_bytes);
 }
 
-static int write_data(struct save *save, struct writer *writer)
-{
-    int rc = writer_seek(writer, save->data_offset);
-
-    for (size_t i = 0; !rc && i < save->manifest.tensor_count; i++) {
-        struct file_tensor *tensor = save->manifest.tensors[i];
-
-        rc = writer_append(writer, tensor->info.data, tensor->info.bytes, &tensor->checksum);
-    }
-    return rc;
-}
-
-static int write_header(const struct save *save, struct writer *writer)
-{
-    struct header header;
-    int rc;
-
-    if ((rc = writer_seek(writer, 0)) ||
-        (rc = header_encode(&save->manifest, WRITER_ALIGNMENT, &header)))
-        return rc;
-    rc = writer_append(writer, header.bytes, header.size, NULL);
-    free(header.bytes);
-    return rc;
-}
-
-static int write_file(struct save *save, int fd)
-{
-    struct writer writer;
-    int rc = writer_open(&writer, fd, save->result.bytes, !save->options.no_io_uring,
-                         !save->options.no_direct_io);
-
-    if (!rc && !(rc = write_data(save, &writer)) && !(rc = write_header(save, &writer)))
-        rc = writer_finish(&writer, save->result.bytes);
-    save->result.io_uring = writer.io_uring;
-    save->result.direct_io = writer.direct_io;
-    writer_close(&writer);
-    return rc;
-}
-
-static int write_checkpoint(struct save *save, const char *directory)
+static int write_checkpoint(struct save *save, const char *directory, uint64_t step)
 {
     const shoal_save_options *options = &save->options;
-    uint64_t step = save->manifest.step;
+    const struct write_request request = {
+        .step = step,
+        .keep = options->keep,
+        .no_io_uring = options->no_io_uring,
+        .no_direct_io = options->no_direct_io,
+    };
+    struct write_result written = {0};
     struct draft draft;
     int rc = draft_open(&draft, directory, options->timeout ? options->timeout : DEFAULT_TIMEOUT);
 
-    if (!rc && !(rc = write_file(save, draft.fd)))
-        rc = draft_commit(&draft, step);
-    if (!rc && options->keep && (rc = draft_prune(&draft, step, options->keep)))
-        rc = fail_within(rc, "the new checkpoint is durable, but older ones remain");
+    if (!rc)
+        rc = checkpoint_write(&draft, &save->manifest, &request, &written);
     draft_close(&draft);
+    save->result = (shoal_save_result){
+        .bytes = written.bytes,
+        .objects = save->manifest.record_count,
+        .io_uring = written.io_uring,
+        .direct_io = written.direct_io,
+    };
     return rc;
 }
 
 int shoal_checkpoint_save(shoal_domain *domain, const char *directory, uint64_t step,
                           const shoal_save_options *options, shoal_save_result *result)
 {
-    struct save save = {.manifest.step = step};
+    struct save save = {0};
     int rc;
 
     if ((rc = domain_enter(domain)) || (rc = directory_check_path(directory)) ||
@@ -156,7 +116,7 @@ int shoal_checkpoint_save(shoal_domain *domain, const char *directory, uint64_t 
     if (step == SHOAL_NEWEST)
         return fail(SHOAL_ERR_INVALID, "SHOAL_NEWEST is no step to save");
     if (!(rc = plan(&save, domain)))
-        rc = write_checkpoint(&save, directory);
+        rc = write_checkpoint(&save, directory, step);
     manifest_free(&save.manifest);
     if (rc)
         return fail_within(rc, "saving step %" PRIu64 " in '%s'", step, directory);

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "ipc/checkpoint/directory.h"
+#include "ipc/checkpoint/file/directory.h"
 #include "tests/support/support.h"
 
 #define FOLDER sandbox_path("saved")

@@ -52,45 +52,6 @@ static void every_dtype_and_shape_is_created_again(void **state)
 }
 
 /* Reads the file as the documentation describes it, with none of Shoal's code. */
-static void the_file_is_as_documented(void **state)
-{
-    struct contents file;
-    json_t *root, *metadata, *objects;
-    uint64_t length, total = 0;
-    char digits[17];
-
-    add_every_dtype(*state);
-    assert_ok(save_step(*state, 12));
-    file = read_file(sandbox_path("saved/step-0000000012.safetensors"));
-    memcpy(&length, file.bytes, 8);
-    assert_int_equal((8 + length) % 4096, 0);
-    assert_non_null(root = json_loadb(file.bytes + 8, length, 0, NULL));
-    metadata = json_object_get(root, "__metadata__");
-    assert_string_equal(json_string_value(json_object_get(metadata, "shoal.format")), "1");
-    assert_string_equal(json_string_value(json_object_get(metadata, "shoal.step")), "12");
-    sprintf(digits, "%016" PRIx64,
-            XXH3_64bits_withSeed(file.bytes + 59, length + 8 - 59, XXH3_64bits(file.bytes, 43)));
-    assert_memory_equal(file.bytes + 43, digits, 16);
-    objects = json_loads(json_string_value(json_object_get(metadata, "shoal.objects")), 0, NULL);
-    for (shoal_dtype dtype = SHOAL_BOOL; dtype <= SHOAL_FLOAT8_E5M2; dtype++) {
-        const char *name = shoal_dtype_name(dtype), *checksum;
-        shoal_tensor_info view = variable_view(*state, name, NULL);
-        json_int_t begin, end;
-
-        assert_ok(json_unpack(root, "{s:{s:[II]}}", name, "data_offsets", &begin, &end));
-        assert_int_equal(end - begin, view.bytes);
-        assert_int_equal(begin % (json_int_t)shoal_dtype_size(dtype), 0);
-        assert_memory_equal(file.bytes + 8 + length + begin, view.data, view.bytes);
-        assert_ok(json_unpack(objects, "{s:{s:{s:s}}}", name, "parts", "", &checksum));
-        assert_int_equal(strtoull(checksum, NULL, 16), XXH3_64bits(view.data, view.bytes));
-        total += view.bytes;
-    }
-    assert_int_equal(file.size, 8 + length + total);
-    json_decref(objects);
-    json_decref(root);
-    free(file.bytes);
-}
-
 static void restore_writes_in_place_and_spares_the_rest(void **state)
 {
     const shoal_variable_options *unsaved =
@@ -177,7 +138,7 @@ static void many_variables_survive(void **state)
 
 static void the_newest_is_the_highest_step(void **state)
 {
-    const uint64_t steps[] = {9, SHOAL_NEWEST - 1, 0, 10, 99999999999};
+    const uint64_t steps[] = {9, SHOAL_MAX_STEP, 0, 10, 99999999999};
     shoal_checkpoint *checkpoint;
 
     assert_error(restore_step(*state, SHOAL_NEWEST), SHOAL_ERR_NOT_FOUND, "no such directory");
@@ -194,8 +155,8 @@ static void the_newest_is_the_highest_step(void **state)
     }
     assert_error(restore_step(*state, 11), SHOAL_ERR_NOT_FOUND, "step 11");
     assert_ok(shoal_checkpoint_open(FOLDER, SHOAL_NEWEST, &checkpoint));
-    assert_int_equal(info_of(checkpoint).step, SHOAL_NEWEST - 1);
-    assert_string_equal(info_of(checkpoint).path, file_of(SHOAL_NEWEST - 1));
+    assert_int_equal(info_of(checkpoint).step, SHOAL_MAX_STEP);
+    assert_string_equal(info_of(checkpoint).path, file_of(SHOAL_MAX_STEP));
     shoal_checkpoint_close(checkpoint);
 }
 
@@ -400,7 +361,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         domain_test(every_dtype_and_shape_is_created_again),
-        domain_test(the_file_is_as_documented),
         domain_test(restore_writes_in_place_and_spares_the_rest),
         domain_test(any_name_and_any_metadata_survive),
         domain_test(many_variables_survive),

@@ -1,14 +1,15 @@
 /* A manifest as the start of a safetensors file. docs/checkpoints.md has the format. */
 #pragma once
 
-#include "ipc/checkpoint/escape.h"
-#include "ipc/checkpoint/manifest.h"
+#include "ipc/checkpoint/file/escape.h"
+#include "ipc/checkpoint/file/manifest.h"
 
 /*
  * In every version of the format the JSON begins with this and the header's checksum. So damage is
  * told from a newer format, and nothing damaged reaches the parser.
  */
 #define CHECKSUM_KEY "shoal.checksum"
+#define MANIFEST_KEY "shoal.manifest"
 #define HEADER_SIGNATURE "{\"" METADATA_KEY "\":{\"" CHECKSUM_KEY "\":\""
 #define CHECKSUM_OFFSET (LENGTH_BYTES + sizeof(HEADER_SIGNATURE) - 1)
 #define CHECKSUM_DIGITS 16
@@ -20,11 +21,17 @@ struct header {
     size_t size;
 };
 
-/* The size is a multiple of `alignment`, whatever the checksums are. The caller frees the bytes. */
+/* Its address and size are aligned, and no checksum changes the size. The caller frees it. */
 int header_encode(const struct manifest *manifest, size_t alignment, struct header *header);
 
-/* The header's size, from the first HEADER_LEAD_BYTES of a file, or as many as it has. */
-int header_measure(const char *lead, uint64_t file_bytes, size_t *size);
+/* That size alone. It refuses what header_encode() would: a key that comes twice, or too many. */
+int header_measure(const struct manifest *manifest, size_t alignment, size_t *size);
+
+/* Whether it begins as those that Shoal writes do. */
+bool header_is_signed(struct header header);
 
 /* Verifies the header, and fills in an empty manifest, which the caller frees in any case. */
 int header_decode(struct header header, uint64_t data_bytes, struct manifest *manifest);
+
+/* Verifies it too, but leaves the tensors unparsed. */
+int header_decode_lineage(struct header header, struct lineage *lineage);

@@ -3,14 +3,13 @@
 
 #include <shoal/checkpoint.h>
 
-#include "ipc/checkpoint/safetensors.h"
+#include "ipc/checkpoint/file/safetensors.h"
 
 /* One tensor of an object. The part called "" has the object's own name as its key. */
 struct part {
     char *name;
     struct file_tensor tensor;
-    /* While saving, what keeps the data alive. The manifest releases the one and frees the other.
-     */
+    /* While saving, these may keep the data alive. The manifest releases and frees them. */
     shoal_tensor hold;
     void *copy;
 };
@@ -18,13 +17,31 @@ struct part {
 struct record {
     char *name;
     char *kind;
+    bool delta; /* the parts are changes to the record of this name in the base */
     struct part *parts;
     size_t part_count;
 };
 
-/* Zeroed, it is empty. It owns all that it points to. */
-struct manifest {
+/* One save. A step can be saved again, but an id is drawn afresh each time, and is never 0. */
+struct checkpoint_ref {
     uint64_t step;
+    uint64_t id;
+};
+
+/* Which save a file is, and which others it needs. */
+struct lineage {
+    struct checkpoint_ref self;
+    uint64_t time;                                    /* nanoseconds since 1970 */
+    struct checkpoint_ref bases[SHOAL_MAX_CHAIN - 1]; /* steps descend, down to a full save */
+    size_t base_count;
+};
+
+/*
+ * Zeroed, it is empty. It owns all that it points to. A delta too has a record of every object, so
+ * an object that it lacks was deleted.
+ */
+struct manifest {
+    struct lineage lineage; /* filled in by writing or reading the file */
     struct record *records;
     size_t record_count;
     shoal_metadata *metadata;
@@ -42,8 +59,14 @@ int manifest_add_metadata(struct manifest *manifest, const char *key, const char
 /* Takes back the record that was added last. */
 void manifest_drop_record(struct manifest *manifest);
 
+/* Puts the records in the order of their names, and refuses a name that comes twice. */
+int manifest_sort_records(struct manifest *manifest);
+
 /* After the last record is added. */
 int manifest_list_tensors(struct manifest *manifest);
+
+/* The same, and gives the tensors their offsets. They then cover `*data_bytes` with no hole. */
+int manifest_lay_out(struct manifest *manifest, uint64_t *data_bytes);
 
 /* NULL if the record has no such part. */
 const struct file_tensor *record_find(const struct record *record, const char *part);

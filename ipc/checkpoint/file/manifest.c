@@ -1,10 +1,10 @@
-#include "ipc/checkpoint/manifest.h"
+#include "ipc/checkpoint/file/manifest.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "ipc/checkpoint/escape.h"
+#include "ipc/checkpoint/file/escape.h"
 
 /* Room for one more item, in an array whose capacity is its count rounded up to a power of two. */
 static void *grow(void *items, size_t count, size_t item_size)
@@ -29,10 +29,12 @@ struct record *manifest_add_record(struct manifest *manifest, const char *name, 
 static char *tensor_key(const char *object, const char *part)
 {
     char *name = percent_encode(object);
+    char *suffix = percent_encode(part);
     char *key;
 
-    if (!name || asprintf(&key, "%s%s%s", name, *part ? PART_SEPARATOR : "", part) < 0)
+    if (!name || !suffix || asprintf(&key, "%s%s%s", name, *part ? PART_SEPARATOR : "", suffix) < 0)
         key = NULL;
+    free(suffix);
     free(name);
     return key;
 }
@@ -78,18 +80,46 @@ void manifest_drop_record(struct manifest *manifest)
     free(record->name);
 }
 
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(((const struct record *)left)->name, ((const struct record *)right)->name);
+}
+
+int manifest_sort_records(struct manifest *manifest)
+{
+    struct record *records = manifest->records;
+
+    if (records)
+        qsort(records, manifest->record_count, sizeof(*records), by_name);
+    for (size_t i = 1; records && i < manifest->record_count; i++)
+        if (!by_name(&records[i - 1], &records[i]))
+            return fail(SHOAL_ERR_CORRUPT, "two objects are called '%s'", records[i].name);
+    return 0;
+}
+
 int manifest_list_tensors(struct manifest *manifest)
 {
     size_t count = 0;
 
     for (size_t i = 0; i < manifest->record_count; i++)
         count += manifest->records[i].part_count;
+    free(manifest->tensors);
+    manifest->tensor_count = 0;
     if (!(manifest->tensors = calloc(count + 1, sizeof(struct file_tensor *))))
         return fail_no_heap();
     for (size_t i = 0; i < manifest->record_count; i++)
         for (size_t j = 0; j < manifest->records[i].part_count; j++)
             manifest->tensors[manifest->tensor_count++] = &manifest->records[i].parts[j].tensor;
     return 0;
+}
+
+int manifest_lay_out(struct manifest *manifest, uint64_t *data_bytes)
+{
+    int rc = manifest_list_tensors(manifest);
+
+    if (!rc)
+        *data_bytes = safetensors_lay_out(manifest->tensors, manifest->tensor_count);
+    return rc;
 }
 
 const struct file_tensor *record_find(const struct record *record, const char *part)

@@ -20,7 +20,14 @@ struct file_tensor {
     shoal_tensor_info info; /* `data` is set only while saving */
     uint64_t offset;        /* from the start of the data */
     uint64_t checksum;
+    void *source; /* while saving, for the use of the caller's pull() */
 };
+
+/* The size of all before the data, from the length with which a file of `file_bytes` begins. */
+int safetensors_measure(const void *start, uint64_t file_bytes, size_t *size);
+
+/* Refuses anything but an object, and keys that come twice. */
+int safetensors_parse_json(const char *text, size_t size, const char *what, json_t **object);
 
 /* Orders the tensors so that each is aligned, gives them offsets, and returns their total size. */
 uint64_t safetensors_lay_out(struct file_tensor **tensors, size_t count);

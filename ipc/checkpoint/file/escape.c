@@ -1,4 +1,4 @@
-#include "ipc/checkpoint/escape.h"
+#include "ipc/checkpoint/file/escape.h"
 
 #include <ctype.h>
 #include <jansson.h>

@@ -1,4 +1,4 @@
-#include "ipc/checkpoint/safetensors.h"
+#include "ipc/checkpoint/file/safetensors.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +21,41 @@ static shoal_dtype dtype_of(const char *code)
     for (size_t dtype = SHOAL_BOOL; dtype < ARRAY_SIZE(dtype_codes); dtype++)
         if (!strcmp(code, dtype_codes[dtype]))
             return (shoal_dtype)dtype;
+    return 0;
+}
+
+int safetensors_measure(const void *start, uint64_t file_bytes, size_t *size)
+{
+    uint64_t length;
+
+    if (file_bytes < LENGTH_BYTES)
+        return fail(SHOAL_ERR_CORRUPT, "with %" PRIu64 " bytes, it is cut short in the header",
+                    file_bytes);
+    memcpy(&length, start, LENGTH_BYTES);
+    if (length > MAX_HEADER_BYTES)
+        return fail(SHOAL_ERR_CORRUPT,
+                    "it is no safetensors file, or its header is damaged: its length is %" PRIu64,
+                    length);
+    if (LENGTH_BYTES + length > file_bytes)
+        return fail(SHOAL_ERR_CORRUPT, "the header is cut short, or its length is damaged");
+    *size = LENGTH_BYTES + length;
+    return 0;
+}
+
+int safetensors_parse_json(const char *text, size_t size, const char *what, json_t **object)
+{
+    json_error_t error;
+    json_t *parsed = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+
+    if (!parsed && json_error_code(&error) == json_error_out_of_memory)
+        return fail_no_heap();
+    if (!parsed)
+        return fail(SHOAL_ERR_CORRUPT, "cannot parse the %s: %s", what, error.text);
+    if (!json_is_object(parsed)) {
+        json_decref(parsed);
+        return fail(SHOAL_ERR_CORRUPT, "the %s is not a JSON object", what);
+    }
+    *object = parsed;
     return 0;
 }
 
@@ -96,7 +131,7 @@ json_t *safetensors_entry(const struct file_tensor *tensor)
 
 static bool parse_shape(const json_t *shape, shoal_tensor_info *info)
 {
-    if (!json_is_array(shape) || json_array_size(shape) > SHOAL_MAX_DIMS)
+    if (!json_is_array(shape))
         return false;
     info->ndim = (int)json_array_size(shape);
     for (int i = 0; i < info->ndim; i++) {
@@ -122,7 +157,11 @@ int safetensors_parse_entry(json_t *entry, struct file_tensor *tensor)
         return fail(SHOAL_ERR_CORRUPT, "tensor '%s' lacks a dtype, a shape or offsets",
                     tensor->key);
     if (!(info->dtype = dtype_of(code)))
-        return fail(SHOAL_ERR_CORRUPT, "tensor '%s' has the unknown dtype '%s'", tensor->key, code);
+        return fail(SHOAL_ERR_DTYPE, "tensor '%s' has the dtype '%s', which Shoal %s lacks",
+                    tensor->key, code, shoal_version());
+    if (json_array_size(shape) > SHOAL_MAX_DIMS)
+        return fail(SHOAL_ERR_LIMIT, "tensor '%s' has over %d dimensions", tensor->key,
+                    SHOAL_MAX_DIMS);
     if (!parse_shape(shape, info) || tensor_measure(info->dtype, info->ndim, info->shape, &bytes))
         return fail(SHOAL_ERR_CORRUPT, "tensor '%s' has an impossible shape", tensor->key);
     if (begin < 0 || end < begin || (uint64_t)(end - begin) != bytes)
