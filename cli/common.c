@@ -55,6 +55,16 @@ char *printable(const char *text)
     return copy;
 }
 
+void print_bytes(uint64_t bytes)
+{
+    const char *unit = "KMGTPE";
+    double amount = (double)bytes / 1024;
+
+    for (; amount >= 1024; unit++)
+        amount /= 1024;
+    printf(" %7.1f%c", amount, *unit);
+}
+
 void complain(const char *format, ...)
 {
     va_list arguments;

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define EXIT_USAGE 2
 
 /* Each takes its own name as argv[0], and returns the exit status. */
 int command_check(int argc, char **argv);
+int command_checkpoint(int argc, char **argv);
 int command_ls(int argc, char **argv);
 int command_run(int argc, char **argv);
 
@@ -21,6 +23,9 @@ _Noreturn void usage_error(const char *command);
 
 /* A copy of `text` with whatever a terminal would not simply show written as \xNN. Free it. */
 char *printable(const char *text);
+
+/* Prints a size, such as 1.5G, at the right of nine columns. */
+void print_bytes(uint64_t bytes);
 
 /* Prints a message to standard error, as one line of printable text. */
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);

@@ -35,16 +35,6 @@ static int by_name(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-static void print_bytes(uint64_t bytes)
-{
-    const char *unit = "KMGTPE";
-    double amount = (double)bytes / 1024;
-
-    for (; amount >= 1024; unit++)
-        amount /= 1024;
-    printf(" %7.1f%c", amount, *unit);
-}
-
 static int print_domain(const char *name)
 {
     shoal_domain_stats stats = {.size = sizeof(stats)};

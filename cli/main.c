@@ -15,6 +15,7 @@ static const struct command {
     {"run", command_run, "start the ranks of a job in one domain, and restart those that die"},
     {"ls", command_ls, "list the live domains"},
     {"check", command_check, "check the invariants of a live domain"},
+    {"checkpoint", command_checkpoint, "list, show or verify the checkpoints in a directory"},
     {0},
 };
 
@@ -24,7 +25,7 @@ static void print_help(FILE *stream)
           "       shoal --version\n\n",
           stream);
     for (const struct command *command = commands; command->name; command++)
-        fprintf(stream, "  %-7s%s\n", command->name, command->summary);
+        fprintf(stream, "  %-12s%s\n", command->name, command->summary);
     fputs("\n'shoal COMMAND --help' describes a command.\n\n"
           "example: shoal run -n 4 --max-restarts 3 -- python train.py\n",
           stream);

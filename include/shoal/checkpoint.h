@@ -170,7 +170,7 @@ typedef struct shoal_import_options {
 
 /*
  * Gives the domain a variable for each that the checkpoint has: this is how foreign weights get
- * into the store. One that exists is written in place, as through a view, and must have the same
+ * into the store. One that exists is written in place, whatever its shards, and must have the same
  * dtype and shape. Nothing changes unless all fit and the checksums, if there are any, match.
  */
 SHOAL_API int shoal_checkpoint_import(shoal_domain *domain, shoal_checkpoint *checkpoint,

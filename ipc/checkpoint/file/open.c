@@ -33,6 +33,8 @@ int checkpoint_attach(int directory, const char *folder, const char *name, shoal
     if (!S_ISREG(status.st_mode))
         return fail(SHOAL_ERR_CORRUPT, "it is not a regular file");
     (*file)->bytes = (uint64_t)status.st_size;
+    /* Only the opening was not to block. */
+    fcntl((*file)->fd, F_SETFL, 0);
     return 0;
 }
 

@@ -1,6 +1,6 @@
 /*
- * Reads are synchronous. One that was still in flight when its process was killed could land in
- * memory that recovery has by then given to someone else.
+ * Asynchronous reads land only in private buffers. One that was still in flight when its process
+ * was killed could otherwise land in memory that recovery has by then given to someone else.
  */
 #include "ipc/checkpoint/file/reader.h"
 
@@ -10,8 +10,10 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "ipc/checkpoint/file/ahead.h"
+
 /* Small enough to be hashed while it is still in the cache. */
-#define READ_BYTES (256 * KiB)
+#define SLICE_BYTES (128 * KiB)
 
 int read_exactly(int fd, uint64_t offset, size_t size, void *data)
 {
@@ -43,33 +45,104 @@ const struct record *checkpoint_find(const shoal_checkpoint *checkpoint, const c
                    name_to_record);
 }
 
-int checkpoint_read(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,
-                    void *data)
-{
-    uint64_t start = checkpoint->data_offset + tensor->offset;
-    size_t size = tensor->info.bytes;
-    uint8_t *scratch = NULL;
-    XXH3_state_t hash;
-    int rc = 0;
+/* One pass over tensors that follow each other in a file. */
+struct pass {
+    const shoal_checkpoint *file;
+    struct ahead *ahead; /* or NULL */
+    uint8_t *scratch;
+    read_consumer *consume;
+    void *context;
+};
 
-    if (!data && size && !(scratch = malloc(min_u64(size, READ_BYTES))))
+/* Up to `*size` bytes, wherever they could be had soonest; that may be `into`. */
+static int fetch(struct pass *pass, uint64_t offset, uint8_t *into, size_t *size,
+                 const uint8_t **bytes)
+{
+    if (pass->ahead && (*bytes = ahead_get(pass->ahead, offset, size)))
+        return 0;
+    if (!into && !pass->scratch && !(pass->scratch = aligned_alloc(CACHE_LINE, SLICE_BYTES)))
         return fail_no_heap();
+    into = into ? into : pass->scratch;
+    *bytes = into;
+    return read_exactly(pass->file->fd, offset, *size, into);
+}
+
+static int read_tensor(struct pass *pass, const struct file_tensor *tensor, uint8_t *data)
+{
+    uint64_t start = pass->file->data_offset + tensor->offset;
+    bool checked = !pass->file->foreign;
+    XXH3_state_t hash;
+
     XXH3_INITSTATE(&hash);
     XXH3_64bits_reset(&hash);
-    for (size_t done = 0; !rc && done < size; done += READ_BYTES) {
-        uint8_t *slice = data ? (uint8_t *)data + done : scratch;
-        size_t bytes = min_u64(size - done, READ_BYTES);
+    for (size_t done = 0, size; done < tensor->info.bytes; done += size) {
+        uint8_t *into = data ? data + done : NULL;
+        const uint8_t *bytes;
+        int rc;
 
-        if (!(rc = read_exactly(checkpoint->fd, start + done, bytes, slice)))
-            XXH3_64bits_update(&hash, slice, bytes);
+        size = min_u64(tensor->info.bytes - done, SLICE_BYTES);
+        if ((rc = fetch(pass, start + done, into, &size, &bytes)))
+            return fail_within(rc, "tensor '%s'", tensor->key);
+        if (checked)
+            XXH3_64bits_update(&hash, bytes, size);
+        if (into && into != bytes)
+            memcpy(into, bytes, size);
+        if (pass->consume && (rc = pass->consume(pass->context, tensor, done, size, bytes)))
+            return rc;
     }
-    free(scratch);
-    if (rc)
-        return fail_within(rc, "tensor '%s'", tensor->key);
-    if (!checkpoint->foreign && XXH3_64bits_digest(&hash) != tensor->checksum)
+    if (checked && XXH3_64bits_digest(&hash) != tensor->checksum)
         return fail(SHOAL_ERR_CORRUPT, "tensor '%s' is damaged: its checksum does not match",
                     tensor->key);
     return 0;
+}
+
+/* `data`, unless NULL, gets the tensors end to end. */
+static int read_run(struct pass pass, const struct file_tensor *const *tensors, size_t count,
+                    uint8_t *data, bool past_cache)
+{
+    uint64_t first = count ? tensors[0]->offset : 0;
+    uint64_t end = count ? tensors[count - 1]->offset + tensors[count - 1]->info.bytes : 0;
+    struct ahead ahead;
+    int rc = 0;
+
+    if (past_cache && ahead_open(&ahead, pass.file->fd, pass.file->data_offset + first,
+                                 pass.file->data_offset + end))
+        pass.ahead = &ahead;
+    for (size_t i = 0; !rc && i < count; i++)
+        rc = read_tensor(&pass, tensors[i], data ? data + (tensors[i]->offset - first) : NULL);
+    if (pass.ahead)
+        ahead_close(&ahead);
+    free(pass.scratch);
+    return rc;
+}
+
+static const struct file_tensor *const *tensors_from(const shoal_checkpoint *file, size_t first)
+{
+    return file->manifest.tensors ? (const void *)(file->manifest.tensors + first) : NULL;
+}
+
+int checkpoint_read(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,
+                    void *data)
+{
+    return read_run((struct pass){.file = checkpoint}, &tensor, 1, data, data != NULL);
+}
+
+int checkpoint_read_image(const shoal_checkpoint *checkpoint, size_t first, size_t count,
+                          void *image)
+{
+    const struct file_tensor *const *tensors = tensors_from(checkpoint, first);
+
+    if (!count)
+        return 0;
+    return read_run((struct pass){.file = checkpoint}, tensors, count,
+                    (uint8_t *)image + tensors[0]->offset, true);
+}
+
+int checkpoint_scan(const shoal_checkpoint *checkpoint, size_t first, size_t count,
+                    read_consumer *consume, void *context)
+{
+    return read_run((struct pass){.file = checkpoint, .consume = consume, .context = context},
+                    tensors_from(checkpoint, first), count, NULL, true);
 }
 
 int checkpoint_copy(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,
@@ -86,9 +159,5 @@ int checkpoint_copy(const shoal_checkpoint *checkpoint, const struct file_tensor
 
 int checkpoint_verify(const shoal_checkpoint *checkpoint)
 {
-    int rc = 0;
-
-    for (size_t i = 0; !rc && i < checkpoint->manifest.tensor_count; i++)
-        rc = checkpoint_read(checkpoint, checkpoint->manifest.tensors[i], NULL);
-    return rc;
+    return checkpoint_scan(checkpoint, 0, checkpoint->manifest.tensor_count, NULL, NULL);
 }

@@ -38,10 +38,22 @@ const struct record *checkpoint_find(const shoal_checkpoint *checkpoint, const c
 /*
  * Reads a tensor and verifies it in one pass, so a damaged one is found only after it has landed.
  * With a NULL `data` it only verifies, and leaves the bytes in the page cache for a second pass.
- * It is fastest to go through a file in the order of `manifest.tensors`.
  */
 int checkpoint_read(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,
                     void *data);
+
+/* The same for `count` of `manifest.tensors`, each to its offset in `image`; faster than one by
+ * one. */
+int checkpoint_read_image(const shoal_checkpoint *checkpoint, size_t first, size_t count,
+                          void *image);
+
+/* Gets consecutive bytes of a tensor, whose checksum is compared only after the last. */
+typedef int read_consumer(void *context, const struct file_tensor *tensor, uint64_t offset,
+                          size_t size, const void *bytes);
+
+/* The same, for a consumer that puts the bytes wherever it likes. NULL only verifies. */
+int checkpoint_scan(const shoal_checkpoint *checkpoint, size_t first, size_t count,
+                    read_consumer *consume, void *context);
 
 /* Some bytes of a tensor that has been verified; they are not checked again. */
 int checkpoint_copy(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,
