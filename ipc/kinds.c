@@ -7,6 +7,7 @@ extern const struct object_kind workqueue_kind;
 extern const struct object_kind rendezvous_kind;
 extern const struct object_kind group_kind;
 extern const struct object_kind variable_kind;
+extern const struct object_kind registry_kind;
 
 static const struct object_kind *const kinds[KIND_LIMIT] = {
     [KIND_RING] = &ring_kind,
@@ -14,6 +15,7 @@ static const struct object_kind *const kinds[KIND_LIMIT] = {
     [KIND_RENDEZVOUS] = &rendezvous_kind,
     [KIND_GROUP] = &group_kind,
     [KIND_VARIABLE] = &variable_kind,
+    [KIND_REGISTRY] = &registry_kind,
 };
 
 static uint64_t fingerprint(void)

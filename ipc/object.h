@@ -22,6 +22,7 @@ enum kind_id {
     KIND_RENDEZVOUS,
     KIND_GROUP,
     KIND_VARIABLE,
+    KIND_REGISTRY,
     KIND_LIMIT,
 };
 

@@ -79,13 +79,8 @@ static uint64_t look_up(shoal_domain *domain, const char *name, uint32_t *index)
 
 const char *name_read(const struct name_entry *entry, char name[SHOAL_MAX_NAME + 1])
 {
-    for (size_t i = 0; i < ARRAY_SIZE(entry->name); i++) {
-        uint64_t word = load_relaxed(&entry->name[i]);
-
-        memcpy(name + i * sizeof(word), &word, sizeof(word));
-    }
+    words_read(name, entry->name, ARRAY_SIZE(entry->name));
     name[SHOAL_MAX_NAME] = '\0';
-    fence_acquire(); /* pairs with name_write() */
     return name;
 }
 
@@ -94,9 +89,7 @@ static void name_write(struct name_entry *entry, const char *name)
     uint64_t words[ARRAY_SIZE(entry->name)] = {0};
 
     memcpy(words, name, strlen(name) + 1);
-    fence_release(); /* a reader of the new name also sees that the old life has ended */
-    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-        store_relaxed(&entry->name[i], words[i]);
+    words_write(entry->name, words, ARRAY_SIZE(words));
 }
 
 /* Goes on from the last find, and does not look again after a full round until one is freed. */

@@ -21,23 +21,13 @@
 #include "ipc/rendezvous/rendezvous.h"
 #include "shm/base/options.h"
 
-/* Does not cut a UTF-8 sequence in two. */
-static size_t fitting_length(const char *text)
-{
-    size_t length = strnlen(text, SHOAL_MAX_ABORT_TEXT);
-
-    while (length && ((unsigned char)text[length] & 0xc0) == 0x80)
-        length--;
-    return length;
-}
-
 static void commit(struct table_header *header, shoal_peer self, int code, const char *text)
 {
     uint64_t index = atomic_fetch_add(&header->notices.drawn, 1);
 
     if (index < ABORT_NOTICES) {
         header->notices.notices[index].peer = self;
-        memcpy(header->notices.notices[index].text, text, fitting_length(text));
+        memcpy(header->notices.notices[index].text, text, text_fit(text, SHOAL_MAX_ABORT_TEXT));
     }
     /* Releases the notice to read_abort(). */
     cas64(&header->aborted, 0, index << 32 | (uint32_t)code);

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define CACHE_LINE 64
 /* Processors fetch lines in pairs, so words that different peers write stand this far apart. */
@@ -39,6 +40,28 @@
 #define fence_release() atomic_thread_fence(memory_order_release)
 #define fence_full() atomic_thread_fence(memory_order_seq_cst)
 #endif
+
+/* Copy what a sequence lock guards. A reader of the new words sees that the old life has ended. */
+static inline void words_read(void *out, const _Atomic uint64_t *words, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word = load_relaxed(&words[i]);
+
+        memcpy((char *)out + i * sizeof(word), &word, sizeof(word));
+    }
+    fence_acquire(); /* pairs with words_write() */
+}
+
+static inline void words_write(_Atomic uint64_t *words, const void *in, size_t count)
+{
+    fence_release();
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word;
+
+        memcpy(&word, (const char *)in + i * sizeof(word), sizeof(word));
+        store_relaxed(&words[i], word);
+    }
+}
 
 HOT_INLINE bool cas32(_Atomic uint32_t *word, uint32_t expected, uint32_t desired)
 {

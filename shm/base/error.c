@@ -34,6 +34,15 @@ void text_escape(const char *text, size_t room, char *escaped)
 }
 
 /* Formats aside first, since an argument may be the previous message. */
+size_t text_fit(const char *text, size_t room)
+{
+    size_t length = strnlen(text, room);
+
+    while (length && ((unsigned char)text[length] & 0xc0) == 0x80)
+        length--;
+    return length;
+}
+
 PRINTF(1, 0) static void set_message(const char *format, va_list arguments)
 {
     char raw[MESSAGE_SIZE];

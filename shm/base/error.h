@@ -55,3 +55,6 @@ struct size_text size_text(uint64_t bytes);
 /* Copies `text` with control characters as \xNN, so that a name cannot break a line or a terminal.
  */
 void text_escape(const char *text, size_t room, char *escaped);
+
+/* How many bytes of `text` fit in `room`, without cutting a UTF-8 sequence in two. */
+size_t text_fit(const char *text, size_t room);
