@@ -14,6 +14,10 @@
  * hold is ended and the entry freed, each of which can be repeated, and every recovery finishes any
  * deletion that it meets. What a handle sends into a deleted object is discarded when the handle is
  * closed, or else dies with its sender.
+ *
+ * A kind that lends its contents stays DELETING while it is pinned, and whoever unpins it tries to
+ * finish. A new pin counts only if the entry is still LIVE afterwards, so either it sees the
+ * deletion or the deleter sees it.
  */
 #include "ipc/object.h"
 
@@ -91,6 +95,8 @@ static int retain_for_long(struct heap *heap, hold_ref source, hold_ref *pin)
     return rc;
 }
 
+static int finish_deleting(shoal_domain *domain, const struct listing *listing);
+
 static int pin_by(int (*retain)(struct heap *, hold_ref, hold_ref *), shoal_domain *domain,
                   const struct listing *listing, struct object *object)
 {
@@ -102,6 +108,19 @@ static int pin_by(int (*retain)(struct heap *, hold_ref, hold_ref *), shoal_doma
     start(object, domain, listing->kind, listing->id);
     set_body(object, pin);
     return 0;
+}
+
+/* For a caller that will use the contents. */
+static int pin_live(int (*retain)(struct heap *, hold_ref, hold_ref *), shoal_domain *domain,
+                    const struct listing *listing, struct object *object)
+{
+    int rc = pin_by(retain, domain, listing, object);
+
+    if (rc || !listing->kind->lends_contents || !object_is_deleted(object))
+        return rc;
+    object_unpin(object);
+    object->domain = NULL;
+    return SHOAL_ERR_NOT_FOUND;
 }
 
 static int pin_listed(shoal_domain *domain, const struct listing *listing, struct object *object)
@@ -117,18 +136,38 @@ int object_pin(shoal_domain *domain, const struct object_kind *kind, uint32_t in
     if (index >= names_count(domain) || !read_entry(domain, index, &listing) ||
         listing.phase != NAME_LIVE || listing.kind != kind)
         return SHOAL_ERR_NOT_FOUND;
-    return pin_listed(domain, &listing, object);
+    return pin_live(hold_retain, domain, &listing, object);
 }
 
 void object_unpin(struct object *object)
 {
+    struct listing listing;
+
     hold_release(object->heap, object->pin);
+    if (object->kind->lends_contents && read_entry(object->domain, object->id.index, &listing) &&
+        listing.phase == NAME_DELETING && listing.id.generation == object->id.generation)
+        finish_deleting(object->domain, &listing);
 }
 
 bool object_read_name(struct object *object)
 {
     name_read(name_entry(object->domain, object->id.index), object->name);
     return !object_is_deleted(object);
+}
+
+int object_pin_next(shoal_domain *domain, const struct object_kind *kind, uint32_t *index,
+                    struct object *object)
+{
+    while (*index < names_count(domain)) {
+        int rc = object_pin(domain, kind, (*index)++, object);
+
+        if (rc == SHOAL_ERR_NOT_FOUND)
+            continue;
+        if (rc || object_read_name(object))
+            return rc;
+        object_unpin(object);
+    }
+    return SHOAL_END;
 }
 
 /* SHOAL_EMPTY: it was deleted just now. */
@@ -143,7 +182,7 @@ static int join(shoal_domain *domain, const struct object_kind *kind, const char
     if (listing.kind != kind)
         return fail(SHOAL_ERR_KIND, "'%s' in domain '%s' is a %s, not a %s", name, domain->name,
                     listing.kind->name, kind->name);
-    rc = pin_by(retain_for_long, domain, &listing, object);
+    rc = pin_live(retain_for_long, domain, &listing, object);
     return rc == SHOAL_ERR_NOT_FOUND ? SHOAL_EMPTY : rc;
 }
 
@@ -240,7 +279,7 @@ void object_close(struct object *object)
 
     if (!domain || domain->forked)
         return;
-    if (object->pin && object_is_deleted(object))
+    if (object->pin && (object->kind->lends_contents ? object->claimed : object_is_deleted(object)))
         discard_contents(object);
     if (object->pin)
         object_unpin(object);
@@ -303,17 +342,31 @@ int object_match(const struct object *object, const char *option, uint64_t asked
                 object->kind->name, object->name, option, actual, asked);
 }
 
+static bool is_on_loan(const struct heap *heap, const struct listing *listing)
+{
+    uint32_t own = ref_number(listing->body);
+
+    if (listing->kind->lends_contents)
+        for_each_hold(heap, hold_descriptor(heap, own), number)
+            if (number != own && word_state(atomic_load(&hold_at(heap, number)->word)) != HOLD_NONE)
+                return hold_is_takeable(heap, listing->body);
+    return false;
+}
+
 static int finish_deleting(shoal_domain *domain, const struct listing *listing)
 {
     struct object object;
-    /* If the directory's hold has gone, someone has got further than the contents. */
-    int rc = listing->kind->each_hold ? pin_listed(domain, listing, &object) : SHOAL_ERR_NOT_FOUND;
+    int rc;
 
+    if (is_on_loan(heap_of(domain), listing))
+        return 0;
+    /* If the directory's hold has gone, someone has got further than the contents. */
+    rc = listing->kind->each_hold ? pin_listed(domain, listing, &object) : SHOAL_ERR_NOT_FOUND;
     if (rc && rc != SHOAL_ERR_NOT_FOUND)
         return rc;
     if (!rc) {
         discard_contents(&object);
-        object_unpin(&object);
+        hold_release(object.heap, object.pin);
     }
     hold_discard(heap_of(domain), listing->body);
     names_free(domain, listing->id);
@@ -360,7 +413,7 @@ static int settle_object(shoal_domain *domain, const struct listing *listing, sh
     int rc;
 
     /* The dead may have sent into it after the deleter had been through, so nothing may stay. */
-    if (listing->phase == NAME_DELETING)
+    if (listing->phase == NAME_DELETING && !listing->kind->lends_contents)
         return finish_deleting(domain, listing);
     hold_settle(heap_of(domain), listing->body, dead);
     if (!listing->kind->each_hold)
@@ -377,9 +430,12 @@ static int recover_object(shoal_domain *domain, const struct listing *listing, s
     struct object object;
     int rc;
 
+    /* The dead's may have been the last pin. */
+    if (listing->phase == NAME_DELETING && listing->kind->lends_contents)
+        return finish_deleting(domain, listing);
     if (!listing->kind->recover)
         return 0;
-    if (!(rc = pin_listed(domain, listing, &object))) {
+    if (!(rc = pin_live(hold_retain, domain, listing, &object))) {
         listing->kind->recover(&object, dead);
         object_unpin(&object);
     }

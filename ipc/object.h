@@ -23,6 +23,7 @@ enum kind_id {
     KIND_GROUP,
     KIND_VARIABLE,
     KIND_REGISTRY,
+    KIND_TABLE,
     KIND_LIMIT,
 };
 
@@ -54,6 +55,8 @@ struct object_kind {
      * this and each_hold() read their geometry once and test it against object->size.
      */
     void (*check)(const struct object *object, struct checker *checker);
+    /* Handles use its holds without retaining them, so a deletion leaves those to the last pin. */
+    bool lends_contents;
 };
 
 /* Indexed by kind_id; see ipc/kinds.c. */
@@ -127,6 +130,10 @@ int object_duplicate(const struct object *object, struct object *copy);
 int object_pin(shoal_domain *domain, const struct object_kind *kind, uint32_t index,
                struct object *object);
 void object_unpin(struct object *object);
+
+/* Pins the next object of this kind from `*index` on, with its name. SHOAL_END after the last. */
+int object_pin_next(shoal_domain *domain, const struct object_kind *kind, uint32_t *index,
+                    struct object *object);
 
 /* Reads the name of a pinned object into object->name. False if it has been deleted. */
 bool object_read_name(struct object *object);
