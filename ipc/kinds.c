@@ -7,6 +7,7 @@ extern const struct object_kind workqueue_kind;
 extern const struct object_kind rendezvous_kind;
 extern const struct object_kind group_kind;
 extern const struct object_kind variable_kind;
+extern const struct object_kind table_kind;
 extern const struct object_kind registry_kind;
 
 static const struct object_kind *const kinds[KIND_LIMIT] = {
@@ -15,6 +16,7 @@ static const struct object_kind *const kinds[KIND_LIMIT] = {
     [KIND_RENDEZVOUS] = &rendezvous_kind,
     [KIND_GROUP] = &group_kind,
     [KIND_VARIABLE] = &variable_kind,
+    [KIND_TABLE] = &table_kind,
     [KIND_REGISTRY] = &registry_kind,
 };
 

@@ -18,6 +18,7 @@
 #include <shoal/scope.h>
 #include <shoal/step.h>
 #include <shoal/store.h>
+#include <shoal/table.h>
 #include <shoal/tensor.h>
 #include <shoal/workqueue.h>
 

@@ -106,16 +106,22 @@ int shoal_scope_stack_create(shoal_scope_stack **stack)
     return 0;
 }
 
+bool scope_contains(const char *scope, const char *name)
+{
+    size_t length = strlen(scope);
+
+    return !length || (!strncmp(name, scope, length) && name[length] == '/');
+}
+
 static void forget_beneath(json_t *entered, const char *name)
 {
-    size_t length = strlen(name);
     const char *key;
     json_t *value;
     void *next;
 
     json_object_foreach_safe(entered, next, key, value)
     {
-        if (!length || (!strncmp(key, name, length) && key[length] == '/'))
+        if (scope_contains(name, key))
             json_object_del(entered, key);
     }
 }

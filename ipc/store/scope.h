@@ -3,6 +3,9 @@
 
 #include <shoal/scope.h>
 
+/* Whether a full name lies beneath the scope called `scope`. */
+bool scope_contains(const char *scope, const char *name);
+
 /*
  * `asked` has the object's own mode, dtype, initializer and partitioner; its name is ignored. The
  * result has the full name, and the scope's value for each of those that is 0. `scope` may be NULL.
