@@ -11,10 +11,11 @@ if(NOT SHOAL_GBENCH_FOUND)
     return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c runner/*.c runner/*.cc shoal/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c python/*.c runner/*.c runner/*.cc shoal/*.c)
 add_executable(shoal-bench ${sources} rivals/mailbox.c rivals/mutex.c rivals/network.c)
 target_include_directories(shoal-bench PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(shoal-bench PRIVATE shoal::shoal shoal_dependencies PkgConfig::SHOAL_GBENCH)
+target_compile_definitions(shoal-bench PRIVATE "SCRIPTS=\"${CMAKE_CURRENT_SOURCE_DIR}/python\"")
 # The loops that write and check data are timed too, and gcc vectorises them only at -O3.
 target_compile_options(shoal-bench PRIVATE $<$<COMPILE_LANGUAGE:C>:-O3>)
 

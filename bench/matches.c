@@ -18,6 +18,16 @@ OPTIONAL const struct contender ck_spsc, ck_mpmc;
         .rival_name = (against), .rival = &(rival_contender), __VA_ARGS__       \
     }
 
+/* Both sides are in python/ID.py: one interpreter, which may use both cores, or one on each. */
+extern const struct contender python_shoal, python_rival, python_shoal_ranks, python_rival_ranks;
+#define SCRIPTED(ours, theirs, name, case_label, how, against, ...)             \
+    {                                                                           \
+        .id = #name, .label = (case_label), .measure = (how), .shoal = &(ours), \
+        .rival_name = (against), .rival = &(theirs), __VA_ARGS__                \
+    }
+#define PYTHON_MATCH(...) SCRIPTED(python_shoal, python_rival, __VA_ARGS__)
+#define PYTHON_RANKS_MATCH(...) SCRIPTED(python_shoal_ranks, python_rival_ranks, __VA_ARGS__)
+
 const struct match matches[] = {
     MATCH(ring_rtt, "8 B", LATENCY, "openmpi", openmpi_rtt, .bytes = 8),
     MATCH(ring_rtt, "8 B", LATENCY, "mailbox", mailbox_rtt, .bytes = 8),
