@@ -1,7 +1,13 @@
+# In a wheel the command stands alone.
+set(library shoal::shoal)
+if(SKBUILD)
+    set(library shoal::static)
+endif()
+
 add_executable(shoal_cli
     check.c checkpoint.c common.c ls.c main.c run.c
     launch/environment.c launch/gpu.c launch/keeper.c launch/placement.c launch/relay.c launch/supervise.c
     launch/sweep.c)
 set_target_properties(shoal_cli PROPERTIES OUTPUT_NAME shoal)
 target_include_directories(shoal_cli PRIVATE "${PROJECT_SOURCE_DIR}" "${SHOAL_LIBJANSSON_INCLUDE_DIR}")
-target_link_libraries(shoal_cli PRIVATE shoal::shoal Threads::Threads "${SHOAL_LIBJANSSON_LIBRARY}")
+target_link_libraries(shoal_cli PRIVATE ${library} Threads::Threads "${SHOAL_LIBJANSSON_LIBRARY}")

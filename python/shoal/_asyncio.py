@@ -32,7 +32,7 @@ class _Watcher:
         self.turns: weakref.WeakValueDictionary[object, asyncio.Lock]
         self.turns = weakref.WeakValueDictionary()
         self._poller = _native.Poller()
-        self._poller._attach(self._poller._open(domain))
+        self._poller._attach(self._poller._open(domain, None, {}))
         self._descriptor = self._poller.descriptor()
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._numbers = itertools.count(1)

@@ -231,9 +231,10 @@ class Domain(_native.Domain, Handle):
     ) -> Variable:
         """A named array that every process reads and writes in place.
 
-        A new one starts as `value`, as what `initializer` returns, or as zeros; only the process
-        that creates it calls `initializer`. It has the shape and dtype of `value`, or else is
-        float32 by default. Checkpoints leave it out unless it is `saved`.
+        A new one starts as `value`, which may be a number, or as what `initializer` returns; only
+        the process that creates it calls that. With neither, floats are Glorot uniform and the rest
+        zeros. The shape and dtype default to those of `value`, and then to float32. Checkpoints
+        leave it out unless it is `saved`.
         """
         return Variable(
             self,

@@ -106,6 +106,14 @@ class AbortedError(Error, status=-37):
     """A peer has put the object out of use, and said why."""
 
 
+class DeadlineError(Error, builtins.TimeoutError, status=-38):
+    """A run's deadline passed before it was done."""
+
+
+class TornError(Error, status=-39):
+    """A step or a restore was cut short, and the store is half written."""
+
+
 # These two are the extension's own; see native/errors.h.
 
 

@@ -34,7 +34,7 @@ class SharedList(Sequence[bytes]):
     """
 
     def __init__(self, domain: Domain, name: str, items: Iterable[Text] | None = None) -> None:
-        value = None if items is None else _encode(as_bytes(items, "items"))
+        value = None if items is None else memoryview(_encode(as_bytes(items, "items")))
         mode = "join" if value is None else "create_or_join"
         differs = MismatchError(f"{name!r} exists, and is not a shared list of these items")
         try:

@@ -20,7 +20,7 @@ Size: TypeAlias = int | str
 Mode: TypeAlias = Literal["create_or_join", "create", "join"]
 Wait: TypeAlias = Literal["adaptive", "spin", "sleep"]
 Placement: TypeAlias = int | Literal["local", "interleaved"]
-Reduction: TypeAlias = Literal["sum", "product", "min", "max", "mean"]
+Reduction: TypeAlias = Literal["sum", "product", "min", "max", "mean", "and", "or", "xor"]
 
 
 def size_in_bytes(size: Size | None) -> int | None:

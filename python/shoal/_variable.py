@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from shoal import _native
+from shoal._errors import InvalidError
 from shoal._handle import Object
+from shoal._types import Array, Dtype, Shape, dtype_name
 
 if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
+
+    from shoal._domain import Domain
+
+
+def _as_array(value: Any, shape: Shape | None, dtype: Dtype | None) -> Array:
+    """Converts what NumPy can. The arrays of other libraries are taken as they are."""
+    import numpy
+
+    if hasattr(value, "__dlpack__") and not isinstance(value, numpy.ndarray):
+        return value
+    if dtype is None and isinstance(value, float):
+        dtype = "float32"
+    array = numpy.asarray(value, None if dtype is None else dtype_name(dtype))
+    return array if array.ndim or shape is None else numpy.broadcast_to(array, shape)
 
 
 class Variable(_native.Variable, Object):
@@ -20,6 +37,27 @@ class Variable(_native.Variable, Object):
     """
 
     _CLOSES_WITH_DOMAIN = False
+
+    def __init__(
+        self,
+        domain: Domain,
+        name: str,
+        *,
+        value: Any = None,
+        initializer: Callable[[], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if value is not None and initializer is not None:
+            raise InvalidError(f"variable {name!r}: give a value or an initializer, not both")
+        if value is not None:
+            value = _as_array(value, options.get("shape"), options.get("dtype"))
+            for key in "shape", "dtype":
+                if options.get(key) is None:
+                    options[key] = getattr(value, key)
+            options["initializer"] = lambda *layout: value
+        elif initializer is not None:
+            options["initializer"] = lambda *layout: _as_array(initializer(), *layout)
+        super().__init__(domain, name, **options)
 
     @property
     def shape(self) -> tuple[int, ...]:

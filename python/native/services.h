@@ -1,0 +1,22 @@
+/* Each service has a file here, a line in this list, and a Python subclass in shoal/. */
+#pragma once
+
+#include "handle.h"
+
+#include <shoal/workqueue.h>
+
+#define EACH_SERVICE(X) \
+    X(domain)           \
+    X(group)            \
+    X(poller)           \
+    X(rendezvous)       \
+    X(ring)             \
+    X(variable)         \
+    X(workqueue)
+
+#define DECLARE_SERVICE(name) extern const struct service name##_service;
+EACH_SERVICE(DECLARE_SERVICE)
+
+/* Between a lease and the fields of a shoal.Lease. */
+PyObject *lease_fields_new(const shoal_lease *lease);
+bool read_lease(PyObject *argument, shoal_lease *lease);

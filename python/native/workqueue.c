@@ -1,0 +1,313 @@
+#include <stdlib.h>
+
+#include "services.h"
+
+static const struct field option_fields[] = {
+    CHOICE_FIELD(shoal_workqueue_options, mode, open_modes),
+    CHOICE_FIELD(shoal_workqueue_options, wait, wait_modes),
+    FIELD(shoal_workqueue_options, count),
+    FIELD(shoal_workqueue_options, num_epochs),
+    FIELD(shoal_workqueue_options, seed),
+    FIELD(shoal_workqueue_options, shuffle),
+    FIELD(shoal_workqueue_options, never_wait_for_end),
+    FIELD(shoal_workqueue_options, window),
+    FIELD(shoal_workqueue_options, max_leases),
+    FIELD(shoal_workqueue_options, max_attempts),
+    FIELD(shoal_workqueue_options, num_slices),
+    FIELD(shoal_workqueue_options, appendable),
+    FIELD(shoal_workqueue_options, append_capacity),
+    FIELD(shoal_workqueue_options, append_size),
+    {0},
+};
+
+static const struct field info_fields[] = {
+    FIELD(shoal_workqueue_info, count),
+    FIELD(shoal_workqueue_info, num_epochs),
+    FIELD(shoal_workqueue_info, waiting),
+    FIELD(shoal_workqueue_info, leased),
+    FIELD(shoal_workqueue_info, acknowledged),
+    FIELD(shoal_workqueue_info, set_aside),
+    FIELD(shoal_workqueue_info, appended),
+    FIELD(shoal_workqueue_info, sealed),
+    {0},
+};
+
+PyObject *lease_fields_new(const shoal_lease *lease)
+{
+    return Py_BuildValue("y#kkkk", lease, (Py_ssize_t)sizeof(*lease), lease->item, lease->epoch,
+                         lease->position, lease->attempt);
+}
+
+bool read_lease(PyObject *argument, shoal_lease *lease)
+{
+    OWNED *raw = PyObject_GetAttrString(argument, "_raw");
+
+    if (!raw || !PyBytes_Check(raw) || PyBytes_Size(raw) != sizeof(*lease)) {
+        PyErr_Clear();
+        return PyErr_Format(PyExc_TypeError, "%R is not a lease", argument);
+    }
+    memcpy(lease, PyBytes_AsString(raw), sizeof(*lease));
+    return true;
+}
+
+/* Room for `count` words, which lasts as long as `owner`. */
+static void *words_new(uint64_t count, PyObject **owner)
+{
+    *owner = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(count * sizeof(uint64_t)));
+    return *owner ? PyBytes_AsString(*owner) : NULL;
+}
+
+static bool has_an_entry_each(PyObject *tuple, const char *name, uint64_t count)
+{
+    return (PyTuple_Check(tuple) && (uint64_t)PyTuple_Size(tuple) == count) ||
+           raise_as(SHOAL_ERR_INVALID, "%s needs an entry for each of the %zu works", name,
+                    (size_t)count);
+}
+
+static bool read_works(PyObject *tuple, shoal_workqueue_options *options, PyObject **owner)
+{
+    size_t *sizes;
+    char **works;
+
+    if (!tuple)
+        return true;
+    if (!has_an_entry_each(tuple, "works", options->count) ||
+        !(works = words_new(2 * options->count, owner)))
+        return false;
+    sizes = (size_t *)(works + options->count);
+    for (Py_ssize_t i = 0; i < (Py_ssize_t)options->count; i++)
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, i), &works[i], (Py_ssize_t *)&sizes[i]))
+            return false;
+    options->works = (const char *const *)works;
+    options->work_sizes = sizes;
+    return true;
+}
+
+static bool read_record_counts(PyObject *tuple, shoal_workqueue_options *options, PyObject **owner)
+{
+    uint64_t *counts;
+
+    if (!tuple)
+        return true;
+    if (!has_an_entry_each(tuple, "record_counts", options->count) ||
+        !(counts = words_new(options->count, owner)))
+        return false;
+    for (Py_ssize_t i = 0; i < (Py_ssize_t)options->count; i++)
+        if (!read_number(PyTuple_GetItem(tuple, i), "a record count", UINT64_MAX, &counts[i]))
+            return false;
+    options->record_counts = counts;
+    return true;
+}
+
+static PyObject *queue_open(UNUSED PyObject *type, PyObject *args)
+{
+    shoal_workqueue_options options = {.size = sizeof(options)};
+    shoal_workqueue_info info = {.size = sizeof(info)};
+    shoal_workqueue *queue = NULL;
+    struct resource *resource;
+    OWNED *works = NULL;
+    OWNED *counts = NULL;
+    PyObject *prefix;
+    OPENING(opening);
+
+    if (!opening_begin(&opening, args, option_fields, &options) ||
+        !read_works(PyDict_GetItemString(opening.options, "works"), &options, &works) ||
+        !read_record_counts(PyDict_GetItemString(opening.options, "record_counts"), &options,
+                            &counts))
+        return NULL;
+    prefix = PyDict_GetItemString(opening.options, "prefix");
+    if (is_given(prefix) && !PyArg_Parse(prefix, "y", &options.prefix))
+        return NULL;
+    BLOCKING(&opening.call)
+        opening.call.status = shoal_workqueue_open(opening.domain, opening.name, &options, &queue);
+    if (!(resource = opening_finish(&opening, &workqueue_service, queue)))
+        return NULL;
+    shoal_workqueue_describe(queue, &info);
+    resource->item_size = info.read_size;
+    return (PyObject *)resource;
+}
+
+static PyObject *queue_take(PyObject *self, PyObject *argument)
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    shoal_lease lease = {0};
+    uint64_t timeout;
+
+    if (!queue || !read_timeout(argument, &timeout))
+        return NULL;
+    WAITING(&call, timeout, TRY_FIRST)
+        call.status = shoal_workqueue_take(queue, call.slice, &lease);
+    if (call.status == SHOAL_END)
+        Py_RETURN_NONE;
+    return call.status ? raise_status(call.status) : lease_fields_new(&lease);
+}
+
+static PyObject *finish(PyObject *self, PyObject *argument,
+                        int (*function)(shoal_workqueue *, const shoal_lease *))
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    shoal_lease lease;
+
+    return queue && read_lease(argument, &lease) ? none_or_raise(function(queue, &lease)) : NULL;
+}
+
+static PyObject *queue_ack(PyObject *self, PyObject *argument)
+{
+    return finish(self, argument, shoal_workqueue_ack);
+}
+
+static PyObject *queue_release(PyObject *self, PyObject *argument)
+{
+    return finish(self, argument, shoal_workqueue_release);
+}
+
+static PyObject *queue_read(PyObject *self, PyObject *argument)
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    shoal_lease lease;
+    PyObject *item;
+    size_t length;
+    char *text;
+    int status;
+
+    if (!queue || !read_lease(argument, &lease))
+        return NULL;
+    if (!(text = PyMem_Malloc(call.resource->item_size)))
+        return PyErr_NoMemory();
+    status = shoal_workqueue_read(queue, &lease, call.resource->item_size, text, &length);
+    item = status ? raise_status(status) : PyBytes_FromStringAndSize(text, (Py_ssize_t)length);
+    PyMem_Free(text);
+    return item;
+}
+
+static PyObject *queue_slice(PyObject *self, PyObject *argument)
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    shoal_lease lease;
+    shoal_slice slice;
+    int status;
+
+    if (!queue || !read_lease(argument, &lease))
+        return NULL;
+    status = shoal_workqueue_slice(queue, &lease, &slice);
+    return status ? raise_status(status) : Py_BuildValue("kkk", slice.work, slice.start, slice.end);
+}
+
+static PyObject *queue_append(PyObject *self, PyObject *args)
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    PyObject *seconds;
+    uint64_t timeout;
+    const char *work;
+    Py_ssize_t size;
+
+    if (!queue || !PyArg_ParseTuple(args, "y#O", &work, &size, &seconds) ||
+        !read_timeout(seconds, &timeout))
+        return NULL;
+    WAITING(&call, timeout, TRY_FIRST)
+        call.status = shoal_workqueue_append(queue, work, (size_t)size, call.slice);
+    return none_or_raise(call.status);
+}
+
+static PyObject *queue_seal(PyObject *self, UNUSED PyObject *nothing)
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+
+    return queue ? none_or_raise(shoal_workqueue_seal(queue)) : NULL;
+}
+
+static PyObject *queue_set_aside(PyObject *self, UNUSED PyObject *nothing)
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    OWNED *owner = NULL;
+    OWNED *list = NULL;
+    shoal_lease *leases;
+    size_t count;
+    int status;
+
+    if (!queue ||
+        !(leases = words_new(SHOAL_MAX_LEASES * (sizeof(*leases) / sizeof(uint64_t)), &owner)))
+        return NULL;
+    if ((status = shoal_workqueue_list_set_aside(queue, SHOAL_MAX_LEASES, leases, &count)))
+        return raise_status(status);
+    list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++) {
+        OWNED *fields = lease_fields_new(&leases[i]);
+
+        if (!fields || PyList_Append(list, fields))
+            return NULL;
+    }
+    return Py_XNewRef(list);
+}
+
+static PyObject *queue_info(PyObject *self, UNUSED PyObject *nothing)
+{
+    shoal_workqueue_info info = {.size = sizeof(info)};
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    int status;
+
+    if (!queue)
+        return NULL;
+    status = shoal_workqueue_describe(queue, &info);
+    return status ? raise_status(status) : report_new(info_fields, &info);
+}
+
+static PyObject *load_list(UNUSED PyObject *type, PyObject *args)
+{
+    const char *path, **works = NULL;
+    struct call call = {0};
+    uint64_t count = 0;
+    PyObject *list;
+
+    if (!PyArg_ParseTuple(args, "y", &path))
+        return NULL;
+    BLOCKING(&call)
+        call.status = shoal_workqueue_load_list(path, &works, &count);
+    if (call.status)
+        return raise_status(call.status);
+    list = PyList_New(0);
+    for (uint64_t i = 0; list && i < count; i++) {
+        OWNED *work = PyBytes_FromString(works[i]);
+
+        if (!work || PyList_Append(list, work))
+            Py_CLEAR(list);
+    }
+    free((void *)works);
+    return list;
+}
+
+static PyMethodDef methods[] = {
+    STATIC_METHOD("_open", queue_open),
+    STATIC_METHOD("_load_list", load_list),
+    {"ack", queue_ack, METH_O, "ack($self, lease, /)\n--\n\nMarks a lease's item done."},
+    {"release", queue_release, METH_O,
+     "release($self, lease, /)\n--\n\nGives an item back, to be handed out before any new one."},
+    {"read", queue_read, METH_O, "read($self, lease, /)\n--\n\nThe bytes of a lease's item."},
+    {"seal", queue_seal, METH_NOARGS,
+     "seal($self)\n--\n\nCloses the queue to appends, for everyone, so that it can end."},
+    {"_take", queue_take, METH_O, NULL},
+    {"_slice", queue_slice, METH_O, NULL},
+    {"_append", queue_append, METH_VARARGS, NULL},
+    {"_set_aside", queue_set_aside, METH_NOARGS, NULL},
+    {"_info", queue_info, METH_NOARGS, NULL},
+    {0},
+};
+
+static void close_queue(void *raw)
+{
+    shoal_workqueue_close(raw);
+}
+
+const struct service workqueue_service = {
+    "shoal._native.WorkQueue",
+    close_queue,
+    (PyType_Slot[]){{Py_tp_methods, methods}, {0}},
+};
