@@ -30,7 +30,7 @@ int table_check_batch(const shoal_table *table, const int64_t *keys, size_t coun
     if (rc)
         return rc;
     format = &((const struct table_body *)table->object.body)->formats[table->value];
-    if (count > SHOAL_MAX_BATCH)
+    if (count > SHOAL_MAX_KEYS)
         return fail(SHOAL_ERR_LIMIT, "table '%s': a call takes at most 2^30 keys, not %zu",
                     table->object.name, count);
     if (length != count * format->width)
