@@ -18,14 +18,9 @@
 
 #define ONE_ACQUISITION (UINT64_C(1) << 32)
 
-static shoal_peer holder_of(uint64_t word)
-{
-    return (shoal_peer)word;
-}
-
 static uint64_t without_holder(uint64_t word)
 {
-    return word - holder_of(word);
+    return word - lock_holder(word);
 }
 
 /* Acquires what the release in lock_release() published. */
@@ -51,7 +46,7 @@ int lock_acquire(shoal_domain *domain, struct lock *lock, const char *what, uint
     waiter.no_chores = true;
     for (;;) {
         uint64_t word = load_relaxed(&lock->word);
-        shoal_peer holder = holder_of(word);
+        shoal_peer holder = lock_holder(word);
 
         if (!holder || (rc == WAIT_PROBE && !peer_alive(domain, holder))) {
             if (take(domain, lock, word))
@@ -78,5 +73,5 @@ uint64_t lock_version(struct lock *lock)
     /* The caller's reads so far come before this one, and its later reads after. */
     fence_acquire();
     word = load_acquire(&lock->word);
-    return holder_of(word) ? 0 : word + 1;
+    return lock_holder(word) ? 0 : word + 1;
 }

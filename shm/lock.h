@@ -3,6 +3,12 @@
 
 #include "shm/domain.h"
 
+/* Whom a lock's word names, or 0 if it is free. */
+static inline shoal_peer lock_holder(uint64_t word)
+{
+    return (shoal_peer)word;
+}
+
 /* From lock_acquire(): the caller has the lock, and the holder before it died inside. */
 #define LOCK_INHERITED 1
 

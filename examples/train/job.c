@@ -30,13 +30,14 @@ static int randomize(const shoal_shard *shard, void *context)
 
 /* The first process to open a variable creates it; the others get the same memory. */
 static void *open_variable(struct job *job, int index, const char *name, shoal_dtype dtype,
-                           size_t count, shoal_variable_filler *initializer)
+                           size_t count, shoal_variable_filler *fill)
 {
     shoal_tensor_info view;
 
     check(shoal_variable_open(job->domain, name,
                               SHOAL_OPTIONS(variable, .dtype = dtype, .ndim = 1, .shape = {count},
-                                            .fill = initializer, .context = job),
+                                            .initializer.kind = fill ? 0 : SHOAL_INIT_ZEROS,
+                                            .fill = fill, .context = job),
                               &job->variables[index]));
     check(shoal_variable_view(job->variables[index], &view));
     return view.data;

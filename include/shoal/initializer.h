@@ -1,7 +1,7 @@
 /*
  * The first values of variables and of tables' rows.
  *
- *     .initializer = {SHOAL_INIT_NORMAL, .stddev = 0.02, .seed = 7}
+ *     .initializer = {.kind = SHOAL_INIT_NORMAL, .stddev = 0.02, .seed = 7}
  *
  * A value depends only on the seed, the object's full name, and the element's index or the row's
  * key and column: not on shards, on which process came first, or on the processor.

@@ -1,7 +1,7 @@
 /*
  * How a variable or a table turns gradients into updates. docs/optimizers.md has the formulas.
  *
- *     .optimizer = {SHOAL_ADAGRAD, .learning_rate = 0.1}
+ *     .optimizer = {.kind = SHOAL_ADAGRAD, .learning_rate = 0.1}
  *
  * The optimizer belongs to the object: all processes share its slots, its learning rate and its
  * count of updates, and checkpoints save them.

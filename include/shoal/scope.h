@@ -22,7 +22,7 @@ typedef enum shoal_partitioner_kind {
 /*
  * Plain data, which cuts a variable along one axis.
  *
- *     .partitioner = {SHOAL_PARTITION_FIXED, .shards = 4}
+ *     .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 4}
  */
 typedef struct shoal_partitioner {
     shoal_partitioner_kind kind;

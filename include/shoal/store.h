@@ -34,7 +34,7 @@ typedef struct shoal_shard {
 typedef int shoal_variable_filler(const shoal_shard *shard, void *context);
 
 /*
- *     SHOAL_OPTIONS(variable, .ndim = 2, .shape = {784, 256}, .optimizer = {SHOAL_ADAM})
+ *     SHOAL_OPTIONS(variable, .ndim = 2, .shape = {784, 256}, .optimizer = {.kind = SHOAL_ADAM})
  */
 typedef struct shoal_variable_options {
     size_t size;

@@ -4,6 +4,17 @@
 
 #define DATA_PART ""
 
+static int variable_retain(const struct object *object, shoal_tensor *data, shoal_tensor_info *view)
+{
+    shoal_variable *variable = NULL;
+    int rc = variable_adopt(object, &variable);
+
+    if (!rc && !(rc = shoal_variable_view(variable, view)))
+        rc = shoal_variable_tensor(variable, data);
+    shoal_variable_close(variable);
+    return rc;
+}
+
 static int save(const struct object *variable, struct record *record)
 {
     struct part *part;

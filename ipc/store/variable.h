@@ -1,4 +1,8 @@
-/* Dense variables, as a checkpoint needs them. */
+/*
+ * Dense variables, as a checkpoint needs them. A variable is made of planes: 0 is its data, and the
+ * others are its optimizer's slots. Each reads as one tensor in row-major order, whatever the
+ * shards. Nothing here passes the gate.
+ */
 #pragma once
 
 #include <shoal/store.h>
@@ -9,15 +13,31 @@ extern const struct object_kind variable_kind;
 
 bool variable_is_saved(const struct object *variable);
 
-/*
- * Makes a hold of the caller's on the data, and a view that is valid as long as that is.
- * SHOAL_ERR_NOT_FOUND if the variable has been deleted.
- */
-int variable_retain(const struct object *variable, shoal_tensor *data, shoal_tensor_info *view);
+/* A handle on a pinned variable, to be closed. SHOAL_ERR_NOT_FOUND if it has been deleted. */
+int variable_adopt(const struct object *object, shoal_variable **variable);
+
+/* `data` is NULL if the plane has several shards. */
+shoal_tensor_info variable_plane(const shoal_variable *variable, uint32_t plane);
+
+/* `first` and `count` are in elements, and within the plane. */
+void variable_copy_out(const shoal_variable *variable, uint32_t plane, uint64_t first,
+                       uint64_t count, void *to);
+void variable_copy_in(const shoal_variable *variable, uint32_t plane, uint64_t first,
+                      uint64_t count, const void *from);
+
+/* For a variable that has an optimizer. */
+int variable_set_progress(const shoal_variable *variable, double learning_rate, uint64_t updates);
+
+/* Must fill the data in. The slots have their initial values. */
+typedef int variable_loader(shoal_variable *variable, void *context);
+
+/* Creates a variable that nobody sees until `load` has returned, or gives SHOAL_ERR_EXISTS. */
+int variable_create(shoal_domain *domain, const char *name, const shoal_variable_options *options,
+                    variable_loader *load, void *context);
 
 /* Options that ask for exactly the dtype and shape of `like`. */
 shoal_variable_options variable_options_like(const shoal_tensor_info *like);
 
-/* SHOAL_ERR_SHAPE or SHOAL_ERR_DTYPE unless they agree. `asker` is, say, "the caller". */
+/* What a joiner with these options would be told. `asker` is, say, "the caller". */
 int variable_match(const struct object *variable, const shoal_variable_options *options,
                    const char *asker);

@@ -17,8 +17,8 @@ static int initialize(const shoal_shard *shard, void *context)
 static int open_as(struct trial *trial, shoal_open_mode mode)
 {
     return shoal_variable_open(trial->domain, NAME,
-                               SHOAL_OPTIONS(variable, .mode = mode, .dtype = SHOAL_UINT8,
-                                             .ndim = 1, .shape = {SMALL},
+                               SHOAL_OPTIONS(variable, .mode = mode, .timeout = CRASH_TIMEOUT,
+                                             .dtype = SHOAL_UINT8, .ndim = 1, .shape = {SMALL},
                                              .fill = initialize),
                                &handle);
 }

@@ -103,10 +103,9 @@ static void bad_options_create_nothing(void **state)
         {OPTIONS(.value = two, .fill = refuse), SHOAL_ERR_INVALID, "not both"},
         {OPTIONS(.ndim = 1, .shape = {3}, .value = two, .value_bytes = 8), SHOAL_ERR_SHAPE,
          "float32 [3] takes 12 bytes, but the value has 8"},
-        {OPTIONS(.ndim = 1, .fill = refuse, .context = &(int){SHOAL_ERR_SYSTEM}),
-         SHOAL_ERR_SYSTEM, "initializer"},
-        {OPTIONS(.ndim = 1, .fill = refuse, .context = &(int){1}), SHOAL_ERR_INVALID,
-         "returned 1"},
+        {OPTIONS(.ndim = 1, .fill = refuse, .context = &(int){SHOAL_ERR_SYSTEM}), SHOAL_ERR_SYSTEM,
+         "initializer"},
+        {OPTIONS(.ndim = 1, .fill = refuse, .context = &(int){1}), SHOAL_ERR_INVALID, "returned 1"},
         {OPTIONS(.ndim = 1, .shape = {1 << 28}), SHOAL_ERR_NO_MEMORY, "variable 'v'"},
         {OPTIONS(.ndim = 1, .placement = {SHOAL_PLACE_NODE, -1}), SHOAL_ERR_INVALID, "node"},
     };
@@ -121,13 +120,14 @@ static void bad_options_create_nothing(void **state)
     assert_ok(try_open(*state, "v", OPTIONS(.ndim = 1, .shape = {3})));
 }
 
-static void it_starts_as_zeros_even_in_reused_memory(void **state)
+static void zeros_are_zeros_even_in_reused_memory(void **state)
 {
     static const uint8_t zeros[4096];
     shoal_variable *variable;
 
     assert_ok(shoal_tensor_release(patterned_tensor(*state, sizeof(zeros), 1)));
-    variable = open_variable(*state, "v", OPTIONS(.ndim = 1, .shape = {1024}));
+    variable = open_variable(
+        *state, "v", OPTIONS(.ndim = 1, .shape = {1024}, .initializer.kind = SHOAL_INIT_ZEROS));
     assert_memory_equal(view_of(variable).data, zeros, sizeof(zeros));
     shoal_variable_close(variable);
 }
@@ -184,8 +184,8 @@ static shoal_variable *open_counted(shoal_domain *domain, struct race *race)
 {
     shoal_variable *variable =
         open_variable(domain, "v",
-                      OPTIONS(.dtype = SHOAL_INT32, .ndim = 1, .shape = {LENGTH},
-                              .fill = count_up, .context = race));
+                      OPTIONS(.dtype = SHOAL_INT32, .ndim = 1, .shape = {LENGTH}, .fill = count_up,
+                              .context = race));
     const int32_t *values = view_of(variable).data;
 
     for (int i = LENGTH - 1; i >= 0; i--)
@@ -240,7 +240,8 @@ static void another_starts_afresh_if_the_initialiser_is_killed(void **state)
 
 static void views_and_tensors_survive_deletion(void **state)
 {
-    const shoal_variable_options *options = OPTIONS(.ndim = 1, .shape = {1000});
+    const shoal_variable_options *options =
+        OPTIONS(.ndim = 1, .shape = {1000}, .initializer.kind = SHOAL_INIT_ZEROS);
     shoal_variable *old = open_variable(*state, "v", options), *fresh;
     float *values = view_of(old).data;
     shoal_tensor tensor;
@@ -349,7 +350,7 @@ int main(void)
         domain_test(joining_checks_what_is_stated),
         domain_test(another_kind_is_refused),
         domain_test(bad_options_create_nothing),
-        domain_test(it_starts_as_zeros_even_in_reused_memory),
+        domain_test(zeros_are_zeros_even_in_reused_memory),
         domain_test(only_the_creators_value_counts),
         domain_test(it_lies_on_the_node_that_was_asked_for),
         domain_test(one_of_the_racers_initialises_it),

@@ -1,0 +1,146 @@
+#include "ipc/store/dense/layout.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "alloc/tensor.h"
+#include "ipc/store/partition.h"
+
+static uint64_t product_from(const struct layout *layout, int dimension)
+{
+    uint64_t product = 1;
+
+    for (int i = dimension; i < layout->ndim; i++)
+        product *= (uint64_t)layout->shape[i];
+    return product;
+}
+
+static struct layout derive(struct layout layout)
+{
+    layout.size = (uint8_t)shoal_dtype_size(layout.dtype);
+    layout.elements = product_from(&layout, 0);
+    layout.width = product_from(&layout, 1);
+    layout.inner = product_from(&layout, layout.axis + 1);
+    layout.length = layout.ndim ? (uint64_t)layout.shape[layout.axis] : 1;
+    return layout;
+}
+
+int layout_make(shoal_dtype dtype, int ndim, const int64_t *shape,
+                const shoal_partitioner *partitioner, struct layout *layout)
+{
+    struct layout made = {.shards = 1, .dtype = (uint8_t)dtype, .ndim = (uint8_t)ndim};
+    uint64_t bytes;
+    int rc = tensor_measure(dtype, ndim, shape, &bytes);
+
+    if (rc)
+        return rc;
+    memcpy(made.shape, shape, (size_t)ndim * sizeof(*shape));
+    if (ndim && partitioner->kind > SHOAL_PARTITION_NONE) {
+        uint64_t length;
+
+        if (partitioner->axis >= ndim)
+            return fail(SHOAL_ERR_INVALID, "the shape [%s] has no axis %d to partition",
+                        shape_text(ndim, shape).text, partitioner->axis);
+        length = (uint64_t)shape[partitioner->axis];
+        if ((rc =
+                 partitioner_count(partitioner, length, length ? bytes / length : 0, &made.shards)))
+            return rc;
+        made.partitioned = true;
+        made.axis = (uint8_t)partitioner->axis;
+        made.by_mod = partitioner->by_mod;
+    }
+    *layout = derive(made);
+    return 0;
+}
+
+struct layout layout_of_slot(const struct layout *layout, bool per_row)
+{
+    struct layout slot = *layout;
+
+    slot.dtype = SHOAL_FLOAT32;
+    if (per_row && slot.ndim)
+        slot.ndim = 1;
+    return derive(slot);
+}
+
+static uint64_t shard_length(const struct layout *layout, uint32_t shard)
+{
+    return layout->length / layout->shards + (shard < layout->length % layout->shards);
+}
+
+struct layout layout_of_shard(const struct layout *layout, uint32_t shard)
+{
+    struct layout alone = {.shards = 1, .dtype = layout->dtype, .ndim = layout->ndim};
+
+    memcpy(alone.shape, layout->shape, sizeof(alone.shape));
+    if (layout->ndim)
+        alone.shape[layout->axis] = (int64_t)shard_length(layout, shard);
+    return derive(alone);
+}
+
+shoal_tensor_info layout_info(const struct layout *layout)
+{
+    shoal_tensor_info info = {
+        .bytes = layout->elements * layout->size,
+        .dtype = layout->dtype,
+        .ndim = layout->ndim,
+    };
+
+    memcpy(info.shape, layout->shape, layout->ndim * sizeof(*info.shape));
+    return info;
+}
+
+shoal_shard layout_shard(const struct layout *layout, uint32_t shard)
+{
+    const struct layout alone = layout_of_shard(layout, shard);
+    const uint64_t start =
+        shard * (layout->length / layout->shards) + min_u64(shard, layout->length % layout->shards);
+
+    return (shoal_shard){
+        .size = sizeof(shoal_shard),
+        .view = layout_info(&alone),
+        .index = (int)shard,
+        .axis = layout->axis,
+        .first = (int64_t)(layout->by_mod ? shard : start),
+        .stride = layout->by_mod ? layout->shards : 1,
+    };
+}
+
+struct run layout_find_run(const struct layout *layout, uint64_t first, uint64_t most)
+{
+    const uint64_t slice = first / layout->inner, within = first % layout->inner;
+    const uint64_t outer = slice / layout->length, index = slice % layout->length;
+    /* The first `longer` shards have one index more than `shorter`. */
+    const uint64_t shorter = layout->length / layout->shards,
+                   longer = layout->length % layout->shards;
+    uint64_t shard, place, length;
+
+    if (layout->by_mod) {
+        shard = index % layout->shards;
+        place = index / layout->shards;
+    } else if (index < longer * (shorter + 1)) {
+        shard = index / (shorter + 1);
+        place = index % (shorter + 1);
+    } else {
+        shard = (index - longer) / shorter;
+        place = (index - longer) % shorter;
+    }
+    length = shorter + (shard < longer);
+    return (struct run){
+        .shard = (uint32_t)shard,
+        .offset = (outer * length + place) * layout->inner + within,
+        .count = min_u64(most, (layout->by_mod ? 1 : length - place) * layout->inner - within),
+    };
+}
+
+struct shape_text shape_text(int ndim, const int64_t *shape)
+{
+    struct shape_text out = {""};
+    char *end = out.text;
+
+    for (int i = 0; i < ndim; i++) {
+        end = stpcpy(end, i ? ", " : "");
+        end += shape[i] == SHOAL_ANY_SIZE ? sprintf(end, "?") : sprintf(end, "%" PRId64, shape[i]);
+    }
+    return out;
+}
