@@ -103,8 +103,3 @@ void versions_recover(const struct object *object, shoal_peer dead);
 /* Makes a claimed object into the variable. `options` have been through their scope. */
 int variable_build(shoal_variable *variable, const shoal_variable_options *options,
                    variable_loader *load, void *context);
-
-static inline int rank_of(const shoal_variable_options *options)
-{
-    return options->ndim == SHOAL_SCALAR ? 0 : options->ndim;
-}

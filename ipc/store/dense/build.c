@@ -5,14 +5,6 @@
 #include "ipc/store/initializer.h"
 #include "ipc/store/partition.h"
 
-static bool shape_is_known(const shoal_variable_options *options)
-{
-    for (int i = 0; i < options->ndim; i++)
-        if (options->shape[i] == SHOAL_ANY_SIZE)
-            return false;
-    return options->ndim != 0;
-}
-
 static int check_optimizer(const struct layout *layout, const shoal_variable_options *options)
 {
     const shoal_optimizer_kind kind = options->optimizer.kind;
@@ -102,10 +94,10 @@ static int plan(const char *name, const shoal_variable_options *options, bool dr
     const shoal_dtype dtype = options->dtype ? options->dtype : SHOAL_FLOAT32;
     int rc;
 
-    if (!shape_is_known(options))
+    if (!shape_is_known(options->ndim, options->shape))
         return fail(SHOAL_ERR_INVALID, "it does not exist, and creating it takes its whole shape");
-    if ((rc =
-             layout_make(dtype, rank_of(options), options->shape, &options->partitioner, layout)) ||
+    if ((rc = layout_make(dtype, shape_rank(options->ndim), options->shape, &options->partitioner,
+                          layout)) ||
         (rc = check_optimizer(layout, options)))
         return rc;
     if (!draws)

@@ -1,6 +1,5 @@
 #include "ipc/store/dense/layout.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "alloc/tensor.h"
@@ -131,16 +130,4 @@ struct run layout_find_run(const struct layout *layout, uint64_t first, uint64_t
         .offset = (outer * length + place) * layout->inner + within,
         .count = min_u64(most, (layout->by_mod ? 1 : length - place) * layout->inner - within),
     };
-}
-
-struct shape_text shape_text(int ndim, const int64_t *shape)
-{
-    struct shape_text out = {""};
-    char *end = out.text;
-
-    for (int i = 0; i < ndim; i++) {
-        end = stpcpy(end, i ? ", " : "");
-        end += shape[i] == SHOAL_ANY_SIZE ? sprintf(end, "?") : sprintf(end, "%" PRId64, shape[i]);
-    }
-    return out;
 }

@@ -1,8 +1,7 @@
 /* Where the elements of a tensor lie when it is cut into shards along one axis. */
 #pragma once
 
-#include <shoal/store.h>
-
+#include "ipc/store/shape.h"
 #include "shm/base/compiler.h"
 
 struct layout {
@@ -51,9 +50,3 @@ HOT_INLINE struct run layout_run(const struct layout *layout, uint64_t first, ui
     return layout->shards == 1 ? (struct run){0, first, most}
                                : layout_find_run(layout, first, most);
 }
-
-/* For messages: shape_text(2, shape).text is "3, ?". */
-struct shape_text {
-    char text[SHOAL_MAX_DIMS * sizeof("-9223372036854775808, ")];
-};
-struct shape_text shape_text(int ndim, const int64_t *shape);

@@ -25,15 +25,6 @@ static int check_options(const shoal_variable_options *options)
 {
     const shoal_initializer_kind kind = options->initializer.kind;
 
-    if (options->ndim < SHOAL_SCALAR || options->ndim > SHOAL_MAX_DIMS)
-        return fail(SHOAL_ERR_INVALID, "ndim is %d; give 1 to %d, or SHOAL_SCALAR", options->ndim,
-                    SHOAL_MAX_DIMS);
-    if (!options->ndim && options->shape[0])
-        return fail(SHOAL_ERR_INVALID, "a shape is given without ndim");
-    for (int i = 0; i < options->ndim; i++)
-        if (options->shape[i] < SHOAL_ANY_SIZE)
-            return fail(SHOAL_ERR_INVALID, "the shape [%s] is negative",
-                        shape_text(options->ndim, options->shape).text);
     if (options->fill && (options->value || kind))
         return fail(SHOAL_ERR_INVALID, "give `fill` or %s, not both",
                     kind ? "an initializer" : "a value");
@@ -41,17 +32,7 @@ static int check_options(const shoal_variable_options *options)
         return fail(SHOAL_ERR_INVALID, "give a value or an initializer, not both");
     if (!options->value && options->value_bytes)
         return fail(SHOAL_ERR_INVALID, "value_bytes is given without a value");
-    return 0;
-}
-
-static bool shape_matches(const struct layout *layout, const shoal_variable_options *options)
-{
-    if (options->ndim && rank_of(options) != layout->ndim)
-        return false;
-    for (int i = 0; i < options->ndim; i++)
-        if (options->shape[i] != SHOAL_ANY_SIZE && options->shape[i] != layout->shape[i])
-            return false;
-    return true;
+    return shape_check(options->ndim, options->shape);
 }
 
 struct shards_text {
@@ -96,10 +77,10 @@ static int match(const char *name, const struct layout *layout, const shoal_opti
 
     if (partitioner->kind && (rc = match_shards(name, layout, partitioner, true, asker)))
         return rc;
-    if (!shape_matches(layout, options))
+    if (!shape_matches(layout->ndim, layout->shape, options->ndim, options->shape))
         return fail(SHOAL_ERR_SHAPE, "variable '%s' has shape [%s], but %s asks for [%s]", name,
                     shape_text(layout->ndim, layout->shape).text, asker,
-                    shape_text(rank_of(options), options->shape).text);
+                    shape_text(shape_rank(options->ndim), options->shape).text);
     if (options->dtype && options->dtype != layout->dtype)
         return fail(SHOAL_ERR_DTYPE, "variable '%s' is %s, but %s asks for %s", name,
                     shoal_dtype_name(layout->dtype), asker, shoal_dtype_name(options->dtype));
