@@ -12,7 +12,8 @@ if(NOT SHOAL_GBENCH_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c python/*.c runner/*.c runner/*.cc shoal/*.c)
-add_executable(shoal-bench ${sources} rivals/mailbox.c rivals/mutex.c rivals/network.c)
+add_executable(shoal-bench ${sources} rivals/mailbox.c rivals/mutex.c rivals/network.c
+               rivals/socket.c)
 target_include_directories(shoal-bench PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(shoal-bench PRIVATE shoal::shoal shoal_dependencies PkgConfig::SHOAL_GBENCH)
 target_compile_definitions(shoal-bench PRIVATE "SCRIPTS=\"${CMAKE_CURRENT_SOURCE_DIR}/python\"")

@@ -11,6 +11,11 @@
 
 #define SHARED_BYTES (2 * MiB)
 
+/* A round of a TAIL match has this many iterations, and gives these quantiles of their times. */
+#define TAIL_ITERATIONS 2000
+#define TAIL_QUANTILES 3
+static const double tail_fractions[TAIL_QUANTILES] = {0.5, 0.99, 0.999};
+
 /* One process of a contender. Even ranks are pinned to one core, and odd ranks to the other. */
 struct worker {
     const struct match *match;
@@ -20,6 +25,7 @@ struct worker {
     uint64_t balance; /* fingerprints sent less those received; over all ranks it must be 0 */
     uint64_t began;   /* the round's clock; `run` sets these only if it times just a part */
     uint64_t ended;
+    double tail[TAIL_QUANTILES]; /* set by time_each(), in one rank */
 };
 
 /*
@@ -41,6 +47,7 @@ enum measure {
     LATENCY,    /* the time of one iteration */
     THROUGHPUT, /* items a second */
     DELAY,      /* single events, none dropped: their median and their worst */
+    TAIL,       /* as LATENCY, and the quantiles of single iterations */
 };
 
 struct match {

@@ -3,6 +3,7 @@
 
 extern const struct contender ring_rtt, tensor_rtt, spsc, spsc_burst, mpmc, rendezvous,
     rendezvous_fresh, workqueue, allreduce, allreduce_private, recovery;
+extern const struct contender predict, socket_predict;
 extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
 
 /* These are built only where their library is installed; elsewhere their address is NULL. */
@@ -50,6 +51,7 @@ const struct match matches[] = {
     MATCH(allreduce_private, "4 KiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 4 * KiB),
     MATCH(allreduce_private, "1 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = MiB),
     MATCH(allreduce_private, "64 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 64 * MiB),
+    MATCH(predict, "1 MiB", TAIL, "socket", socket_predict, .bytes = MiB),
     MATCH(recovery, "empty", DELAY, "pidfd", pidfd_recovery, .items = 0),
     MATCH(recovery, "100k", DELAY, "pidfd", pidfd_recovery, .items = 100000),
     MATCH(recovery, "1M", DELAY, "pidfd", pidfd_recovery, .items = 1000000),

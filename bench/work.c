@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "bench/runner/statistics.h"
+#include "shm/base/clock.h"
+
 /* Writing and reading are timed with the all-reduce, so they should go at the speed of memory. */
 #ifdef __x86_64__
 #define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
@@ -13,6 +16,21 @@
 /* An element is its index plus an offset, both kept so small that float32 sums are exact. */
 #define INDEX_MASK 0xfffff
 #define STEP_MASK 0xff
+
+void time_each(struct worker *worker, uint64_t iterations, void (*iterate)(uint64_t number))
+{
+    static double times[TAIL_ITERATIONS]; /* only a round of warming up can have more */
+    uint64_t before = clock_now();
+
+    for (uint64_t i = 0; i < iterations; i++) {
+        iterate(worker->done + i);
+        worker->ended = clock_now();
+        times[i % TAIL_ITERATIONS] = (double)(worker->ended - before);
+        before = worker->ended;
+    }
+    for (size_t i = 0; i < TAIL_QUANTILES; i++)
+        worker->tail[i] = quantile(times, min_u64(iterations, TAIL_ITERATIONS), tail_fractions[i]);
+}
 
 float *private_floats(size_t bytes)
 {

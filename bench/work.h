@@ -103,6 +103,25 @@ HOT_INLINE void share_work(struct worker *worker, uint64_t items, uint64_t (*tak
     worker->balance = balance;
 }
 
+/* Runs a round of a TAIL match, in the rank that sees each iteration from its start to its end. */
+void time_each(struct worker *worker, uint64_t iterations, void (*iterate)(uint64_t number));
+
+/* An input's first and last words hold the request's number, and its answer is the next number. */
+HOT_INLINE void input_write(void *input, size_t bytes, uint64_t number)
+{
+    uint64_t *words = input;
+
+    words[0] = words[bytes / sizeof(*words) - 1] = number;
+}
+
+HOT_INLINE uint64_t input_answer(const void *input, size_t bytes)
+{
+    const uint64_t *words = input;
+
+    expect(words[bytes / sizeof(*words) - 1], words[0]);
+    return words[0] + 1;
+}
+
 /* Private memory, in huge pages where the kernel gives them. */
 float *private_floats(size_t bytes);
 

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "bench/runner/gbench.h"
 #include "bench/runner/report.h"
@@ -10,6 +11,7 @@
 #define PAIRS 51
 #define PAIR_SECONDS 0.03
 #define EVENTS 101
+#define TAIL_PAIRS 31
 #define QUICK_PAIRS 3
 #define QUICK_PAIR_SECONDS 0.005
 
@@ -76,15 +78,18 @@ static double play_pair(const void *context, uint64_t iterations)
     struct pair pair = {.fastest_probe = INFINITY};
     double seconds = 0;
 
+    if (match->measure == TAIL)
+        iterations = TAIL_ITERATIONS;
     if (!game.started)
         game.started = !game.failed && start(match, RIVAL) && start(match, SHOAL);
     for (size_t turn = 0; turn < 2; turn++) {
         enum side side = (game.played + turn) % 2; /* each goes first in every other pair */
-        struct round round;
+        struct round round = {0};
 
         if (game.failed || !play(match, side, iterations, &round))
             return LONG_ENOUGH;
         pair.nanoseconds[side] = round.nanoseconds / (double)iterations;
+        memcpy(pair.tails[side], round.tail, sizeof(round.tail));
         pair.fastest_probe = fmin(pair.fastest_probe, fmin(round.probes[0], round.probes[1]));
         pair.slowest_probe = fmax(pair.slowest_probe, fmax(round.probes[0], round.probes[1]));
         pair.disturbed |= round.denied > DISTURBED_SHARE * round.nanoseconds;
@@ -124,8 +129,9 @@ void pairing_register(const struct match *match, bool quick)
     snprintf(name, sizeof(name), "%s/%s/%s", match->id, match->label, match->rival_name);
     if (match_processes(match) > 2)
         benchmark.min_seconds *= CROWDED_FACTOR;
-    if (match->measure == DELAY) {
-        benchmark.repetitions = quick ? QUICK_PAIRS : EVENTS;
+    if (match->measure == DELAY || match->measure == TAIL) {
+        if (!quick)
+            benchmark.repetitions = match->measure == DELAY ? EVENTS : TAIL_PAIRS;
         benchmark.min_seconds = 0;
     }
     gbench_register(&benchmark);

@@ -10,6 +10,7 @@ enum side {
 
 struct pair {
     double nanoseconds[2]; /* of one iteration, by side */
+    double tails[2][TAIL_QUANTILES];
     double fastest_probe, slowest_probe;
     bool disturbed; /* a process waited for its core for much of a round */
 };

@@ -59,7 +59,8 @@ static void summarise(const struct pair *pairs, size_t count, bool drop_flipped,
 
 static const char *unit_of(const struct match *match)
 {
-    static const char *const units[] = {[LATENCY] = "ns", [THROUGHPUT] = "M/s", [DELAY] = "ms"};
+    static const char *const units[] = {
+        [LATENCY] = "ns", [THROUGHPUT] = "M/s", [DELAY] = "ms", [TAIL] = "ns"};
 
     return units[match->measure];
 }
@@ -141,17 +142,41 @@ void report_begin(void)
            "near", "far");
 }
 
+/* A row for each quantile: the median, over the same pairs, of what each round gave for it. */
+static void add_tail_rows(const struct match *match, const struct pair *pairs, size_t count,
+                          bool drop_flipped)
+{
+    struct pair tails[MAX_PAIRS];
+    struct summary summary;
+    char label[32];
+
+    for (size_t which = 0; which < TAIL_QUANTILES; which++) {
+        for (size_t i = 0; i < count; i++) {
+            tails[i] = pairs[i];
+            tails[i].nanoseconds[SHOAL] = pairs[i].tails[SHOAL][which];
+            tails[i].nanoseconds[RIVAL] = pairs[i].tails[RIVAL][which];
+        }
+        summarise(tails, count, drop_flipped, &summary);
+        (void)snprintf(label, sizeof(label), "%s p%g", match->label, 100 * tail_fractions[which]);
+        add_row(match, label, &summary, 0.5);
+    }
+}
+
 void report_pairs(const struct match *match, const struct pair *pairs, size_t count)
 {
+    bool drop_flipped = match->measure != DELAY;
     struct summary summary;
 
-    summarise(pairs, count, match->measure != DELAY, &summary);
+    summarise(pairs, count, drop_flipped, &summary);
     if (summary.speedups.count == 0) {
+        drop_flipped = false;
         warnx("%s, %s: the cores' latency changed in every pair, so none is dropped", match->id,
               match->label);
-        summarise(pairs, count, false, &summary);
+        summarise(pairs, count, drop_flipped, &summary);
     }
     add_row(match, match->label, &summary, 0.5);
+    if (match->measure == TAIL)
+        add_tail_rows(match, pairs, count, drop_flipped);
     if (match->measure == DELAY) {
         char label[32];
 

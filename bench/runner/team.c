@@ -240,6 +240,8 @@ bool team_play(struct team *team, uint64_t iterations, struct round *round)
         balance += reply.balance;
         if (reply.probes[0] > 0)
             memcpy(round->probes, reply.probes, sizeof(round->probes));
+        if (reply.tail[0] > 0)
+            memcpy(round->tail, reply.tail, sizeof(round->tail));
     }
     round->nanoseconds = (double)(ended - began);
     round->denied = (double)denied;

@@ -17,6 +17,7 @@ struct round {
     double nanoseconds; /* from the first process's start to the last one's end */
     double denied;      /* the longest that one of them waited for a core */
     double probes[2];
+    double tail[TAIL_QUANTILES];
 };
 
 /* `team` is zeroed. Whatever the result, team_stop() ends it. */

@@ -207,6 +207,7 @@ static struct reply play_round(struct worker *worker, uint64_t iterations)
     reply.ended = worker->ended ? worker->ended : clock_now();
     reply.began = worker->began;
     reply.balance = worker->balance;
+    memcpy(reply.tail, worker->tail, sizeof(reply.tail));
     reply.denied = time_denied_a_core() - denied;
     reply.probes[1] = probe(worker);
     worker->done += iterations;

@@ -17,6 +17,7 @@ struct reply {
     uint64_t began, ended, balance;
     uint64_t denied;  /* nanoseconds for which it was ready to run and had no core */
     double probes[2]; /* the cores' round trip in ns, before and after; only from rank 0 */
+    double tail[TAIL_QUANTILES];
     char error[MESSAGE_BYTES];
 };
 

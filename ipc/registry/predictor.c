@@ -388,9 +388,8 @@ static int attach(void *handle, const struct opening *opening)
     predictor->wait_for_server = options->wait_for_server && !options->entry;
     if (!(predictor->pending = calloc(predictor->registry.limits.requests, sizeof(struct pending))))
         return fail_no_heap();
-    if (predictor->wait_for_server)
-        return 0;
-    return route_resolve(route, &predictor->registry, 0, &(shoal_entry){0});
+    rc = route_resolve(route, &predictor->registry, 0, &(shoal_entry){0});
+    return rc == SHOAL_ERR_NOT_FOUND && predictor->wait_for_server ? 0 : rc;
 }
 
 static int open_handle(const struct wish *wish, const char *name,
