@@ -25,7 +25,7 @@
 #define SHOAL_MAX_MODALITY 63
 #define SHOAL_MAX_CONSTRAINT 255
 #define SHOAL_MAX_PREDICT_TENSORS 16 /* in a request, and in a reply */
-#define SHOAL_MAX_BATCH 256          /* requests */
+#define SHOAL_MAX_PREDICT_BATCH 256  /* requests */
 
 /* What a predictor is for. Any other string will do too. */
 #define SHOAL_MODALITY_GENERAL "general"

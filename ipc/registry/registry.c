@@ -164,7 +164,7 @@ static void check_entry(const shoal_registry *registry, uint32_t index, struct c
                    object->name, index);
     if (entry_read(registry, index, CARD_WORDS, &seen) &&
         (!*seen.card.title.name || !*seen.card.title.version || !seen.card.max_batch ||
-         seen.card.max_batch > SHOAL_MAX_BATCH))
+         seen.card.max_batch > SHOAL_MAX_PREDICT_BATCH))
         check_fail(checker, state, "registry '%s': entry %u is live but not filled in",
                    object->name, index);
 }

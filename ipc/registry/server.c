@@ -27,7 +27,7 @@ struct line {
     struct place {
         uint64_t ticket, state;
         uint32_t index;
-    } places[SHOAL_MAX_BATCH];
+    } places[SHOAL_MAX_PREDICT_BATCH];
 };
 
 static bool is_ours(const shoal_server *server, struct slot *slot, uint64_t *state)
@@ -320,7 +320,7 @@ int shoal_server_reply(shoal_server *server, shoal_call *call)
 
 int shoal_server_serve(shoal_server *server, uint64_t timeout)
 {
-    shoal_call *calls[SHOAL_MAX_BATCH];
+    shoal_call *calls[SHOAL_MAX_PREDICT_BATCH];
     size_t count = 0;
     int rc = object_enter(server);
 
@@ -398,9 +398,9 @@ static int attach(void *handle, const struct opening *opening)
     if ((rc = title_set(&card.title, opening->name, registration->version)) ||
         (rc = modality_set(card.modality, options->modality, SHOAL_MODALITY_GENERAL)))
         return fail_within(rc, "cannot register a predictor in '%s'", server->registry.object.name);
-    if (options->max_batch > SHOAL_MAX_BATCH)
+    if (options->max_batch > SHOAL_MAX_PREDICT_BATCH)
         return fail(SHOAL_ERR_LIMIT, "predictor '%s' cannot have batches of %u: the limit is %d",
-                    opening->name, options->max_batch, SHOAL_MAX_BATCH);
+                    opening->name, options->max_batch, SHOAL_MAX_PREDICT_BATCH);
     card.max_batch = options->max_batch = options->max_batch ? options->max_batch : 1;
     card.max_delay = options->max_delay = options->max_batch > 1 ? options->max_delay : 0;
     server->options = *options;

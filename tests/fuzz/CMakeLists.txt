@@ -1,16 +1,23 @@
-# libFuzzer comes with clang, whichever compiler builds the rest. The parser needs nothing but the
-# error messages, so it is compiled here from its sources, when the test runs.
+# libFuzzer comes with clang, whichever compiler builds the rest. These parsers need nothing but the
+# error messages, so each is compiled here from its sources, when its test runs.
 
 find_program(SHOAL_CLANG clang)
 if(NOT SHOAL_CLANG)
-    shoal_leave_out("the fuzzing of keys" "clang and libclang-rt-dev")
+    shoal_leave_out("the fuzzing of parsers" "clang and libclang-rt-dev")
     return()
 endif()
-# It brings its own sanitizers.
-if(NOT SHOAL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
-    shoal_add_test(fuzz/key LABELS full COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run.sh" "${SHOAL_CLANG}")
-endif()
 
-# So that every build compiles the harness, and the linter knows how.
-add_library(fuzz_key OBJECT key.c)
-target_link_libraries(fuzz_key PRIVATE shoal::shoal)
+# NAME.c is the harness, seeds/NAME/ has its first inputs, and PARSER is the source under test.
+function(shoal_add_fuzzer name parser)
+    # It brings its own sanitizers.
+    if(NOT SHOAL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+        shoal_add_test(fuzz/${name} LABELS full
+                       COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run.sh" "${SHOAL_CLANG}" ${name} ${parser})
+    endif()
+    # So that every build compiles the harness, and the linter knows how.
+    add_library(fuzz_${name} OBJECT ${name}.c)
+    target_link_libraries(fuzz_${name} PRIVATE shoal::shoal)
+endfunction()
+
+shoal_add_fuzzer(key ipc/rendezvous/key.c)
+shoal_add_fuzzer(semver ipc/registry/semver.c)

@@ -1,6 +1,6 @@
 #!/bin/sh
-# usage: run.sh CLANG [LIBFUZZER FLAGS]. Fuzzes the key parser from a fixed seed. An input that fails
-# is left in the current folder.
+# usage: run.sh CLANG NAME PARSER [LIBFUZZER FLAGS]. Fuzzes the source PARSER through the harness
+# NAME.c, from a fixed seed. An input that fails is left in the current folder.
 set -eu
 
 here=$(dirname "$0")
@@ -9,11 +9,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 "$1" -std=c11 -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -I "$root" -I "$root/include" -o "$work/fuzz" \
-    "$here/key.c" "$root/ipc/rendezvous/key.c" "$root/shm/base/error.c"
-shift
+    -I "$root" -I "$root/include" -o "$work/fuzz" "$here/$2.c" "$root/$3" "$root/shm/base/error.c"
+cp -R "$here/seeds/$2" "$work/corpus"
+shift 3
 
-mkdir "$work/corpus"
-printf %s '/job:a_1/replica:1/task:2/CPU:0;1ed2;/device:GPU:0;edge;0:0' >"$work/corpus/long"
-printf %s '/;ffffffffffffffff;/job:*/task:9223372036854775807/gpu:*;e;f' >"$work/corpus/limits"
 "$work/fuzz" -seed=1 -runs=500000 -max_total_time=120 -max_len=300 "$@" "$work/corpus"

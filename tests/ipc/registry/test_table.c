@@ -334,7 +334,7 @@ static void limits_are_stated(void **state)
     assert_error(shoal_registry_add_framework(registry, FRAMEWORK("b")), SHOAL_ERR_LIMIT,
                  "limit of 1 manifests");
     assert_error(shoal_server_open(registry, "m", "1",
-                                   SHOAL_OPTIONS(server, .max_batch = SHOAL_MAX_BATCH + 1),
+                                   SHOAL_OPTIONS(server, .max_batch = SHOAL_MAX_PREDICT_BATCH + 1),
                                    &server),
                  SHOAL_ERR_LIMIT, "256");
     shoal_registry_close(registry);
