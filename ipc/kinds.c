@@ -1,4 +1,6 @@
 /* The top of the library: lists the kinds of object, and hands the layers down to the domain. */
+#include "ipc/checkpoint/pieces.h"
+#include "ipc/checkpoint/saver.h"
 #include "ipc/object.h"
 #include "ipc/step/gate.h"
 
@@ -11,13 +13,10 @@ extern const struct object_kind table_kind;
 extern const struct object_kind registry_kind;
 
 static const struct object_kind *const kinds[KIND_LIMIT] = {
-    [KIND_RING] = &ring_kind,
-    [KIND_WORKQUEUE] = &workqueue_kind,
-    [KIND_RENDEZVOUS] = &rendezvous_kind,
-    [KIND_GROUP] = &group_kind,
-    [KIND_VARIABLE] = &variable_kind,
-    [KIND_TABLE] = &table_kind,
-    [KIND_REGISTRY] = &registry_kind,
+    [KIND_SNAPSHOT] = &snapshot_kind,   [KIND_RING] = &ring_kind,
+    [KIND_WORKQUEUE] = &workqueue_kind, [KIND_RENDEZVOUS] = &rendezvous_kind,
+    [KIND_GROUP] = &group_kind,         [KIND_VARIABLE] = &variable_kind,
+    [KIND_TABLE] = &table_kind,         [KIND_REGISTRY] = &registry_kind,
 };
 
 static uint64_t fingerprint(void)
@@ -60,6 +59,7 @@ static const struct domain_services services = {
     .area_size = area_size,
     .attach = attach,
     .detach = heap_detach,
+    .closing = saver_close_domain,
     .linger = heap_linger,
     .recover = recover,
     .tend = heap_tend,
@@ -70,6 +70,7 @@ static const struct domain_services services = {
 static void hand_kinds_down(void)
 {
     objects_set_kinds(kinds);
+    gate_set_helper(pieces_help);
 }
 
 int shoal_domain_open(const char *name, const shoal_domain_options *options, shoal_domain **domain)

@@ -24,6 +24,7 @@ enum kind_id {
     KIND_VARIABLE,
     KIND_REGISTRY,
     KIND_TABLE,
+    KIND_SNAPSHOT,
     KIND_LIMIT,
 };
 

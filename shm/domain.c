@@ -222,7 +222,11 @@ void domain_unref(shoal_domain *domain)
 
 void shoal_domain_close(shoal_domain *domain)
 {
-    if (domain && domain->in_use && !domain->forked && !atomic_exchange(&domain->closed, true))
+    if (!domain || !domain->in_use || domain->forked || atomic_load(&domain->closed))
+        return;
+    if (!domain->observer)
+        domain->services->closing(domain);
+    if (!atomic_exchange(&domain->closed, true))
         domain_unref(domain);
 }
 

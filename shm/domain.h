@@ -15,6 +15,8 @@ struct domain_services {
     /* Sets up the process's own state, and reserves the fixed part of a new area. */
     int (*attach)(shoal_domain *domain, bool creating);
     void (*detach)(shoal_domain *domain);
+    /* The user closes the domain's own handle, which still works. */
+    void (*closing)(shoal_domain *domain);
     /* The last handle is closed. Calls domain_ref() for whatever else keeps the process a peer. */
     void (*linger)(shoal_domain *domain);
     /* Returns what `peer` held. May run many times, also at once. Nonzero: come back later. */

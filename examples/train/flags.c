@@ -23,7 +23,8 @@ static const char help[] =
     "  --trainers N      processes that compute gradients, 1 to 64 (default 2)\n"
     "  --epochs N        passes over the training set (default 10)\n"
     "  --seed N          decides the first weights and the order of samples (default 1)\n"
-    "  --checkpoint DIR  save there after each epoch, and resume from what is there\n"
+    "  --checkpoint DIR  save there after each epoch and on SIGTERM, and resume from there\n"
+    "  --save-every S    also save every S seconds, such as 30 or 0.5\n"
     "  -h, --help        print this\n"
     "\n"
     "Under `shoal run -n N`, each rank runs one trainer and --loaders loaders.\n"
@@ -40,6 +41,16 @@ static uint64_t number(const char *what, const char *text, uint64_t low, uint64_
     if (!isdigit((unsigned char)*text) || *end || errno || value < low || value > high)
         errx(2, "%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", what, low,
              high, text);
+    return value;
+}
+
+static double seconds(const char *what, const char *text)
+{
+    char *end;
+    double value = strtod(text, &end);
+
+    if (*end || !(value > 0))
+        errx(2, "%s must be a number of seconds above 0, not '%s'", what, text);
     return value;
 }
 
@@ -70,10 +81,15 @@ static void read_launch(struct flags *flags)
 void flags_parse(int argc, char **argv, struct flags *flags)
 {
     static const struct option options[] = {
-        {"data", required_argument, NULL, 'd'},     {"loaders", required_argument, NULL, 'l'},
-        {"trainers", required_argument, NULL, 't'}, {"epochs", required_argument, NULL, 'e'},
-        {"seed", required_argument, NULL, 's'},     {"checkpoint", required_argument, NULL, 'c'},
-        {"help", no_argument, NULL, 'h'},           {0},
+        {"data", required_argument, NULL, 'd'},
+        {"loaders", required_argument, NULL, 'l'},
+        {"trainers", required_argument, NULL, 't'},
+        {"epochs", required_argument, NULL, 'e'},
+        {"seed", required_argument, NULL, 's'},
+        {"checkpoint", required_argument, NULL, 'c'},
+        {"save-every", required_argument, NULL, 'S'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
     int option;
 
@@ -98,6 +114,9 @@ void flags_parse(int argc, char **argv, struct flags *flags)
         case 's':
             flags->seed = number("--seed", optarg, 0, UINT64_MAX);
             break;
+        case 'S':
+            flags->save_every = seconds("--save-every", optarg);
+            break;
         case 'h':
             fputs(help, stdout);
             exit(0);
@@ -107,6 +126,8 @@ void flags_parse(int argc, char **argv, struct flags *flags)
     }
     if (optind < argc)
         errx(2, "unexpected argument '%s'; --help lists the options", argv[optind]);
+    if (flags->save_every > 0 && !flags->checkpoint)
+        errx(2, "--save-every needs --checkpoint");
     read_launch(flags);
     if (!flags->trainers)
         flags->trainers = 2;

@@ -10,6 +10,7 @@ struct flags {
     const char *checkpoint; /* NULL for none */
     unsigned loaders, trainers;
     uint64_t epochs, seed;
+    double save_every; /* seconds between saves, beside those after each epoch; 0 for none */
     /* Under `shoal run`: the launcher's domain and this process's rank. Otherwise NULL and 0. */
     const char *launch;
     unsigned rank;

@@ -72,6 +72,7 @@ void job_close(struct job *job)
     shoal_rendezvous_close(job->rendezvous);
     shoal_workqueue_close(job->queue);
     shoal_domain_close(job->domain);
+    job->domain = NULL;
 }
 
 /* Writes the samples straight into shared memory. Each epoch has its own order. */
@@ -120,6 +121,8 @@ static void train_step(const struct job *job, shoal_group *group, struct key key
     shoal_message message = {0};
     shoal_tensor_info batch;
 
+    /* A checkpoint has all of a step, its update and its acknowledgement, or none of it. */
+    check(shoal_step_begin(job->domain, key.step + 1, NULL, SHOAL_FOREVER));
     if (key.step % job->steps * trainers + key.rank < job->batches) {
         check(shoal_rendezvous_recv(job->rendezvous, &key, sizeof(key), SHOAL_FOREVER, &message));
         check(shoal_tensor_describe(message.tensor, &batch));
@@ -135,7 +138,13 @@ static void train_step(const struct job *job, shoal_group *group, struct key key
                    size * (key.rank + 1) / trainers);
     if (message.has_lease)
         check(shoal_workqueue_ack(job->queue, &message.lease));
+    /* Nobody can pass this step before rank 0 has reached the barrier, so it asks in time. */
+    if (key.rank == 0) {
+        *job->steps_done = key.step + 1;
+        job_save_if_due(job, key.step + 1);
+    }
     check(shoal_group_barrier(group, SHOAL_FOREVER));
+    check(shoal_step_end(job->domain));
 }
 
 void job_train(const struct job *job, unsigned rank)
@@ -155,14 +164,11 @@ void job_train(const struct job *job, unsigned rank)
 
     for (uint64_t step = *job->steps_done; step < job->steps * job->flags->epochs; step++) {
         train_step(job, group, (struct key){step, rank}, tensor);
-        if (rank != 0)
-            continue;
-        /* The others change nothing until rank 0 joins the next all-reduce, so it can save. */
-        *job->steps_done = step + 1;
-        if (*job->steps_done % job->steps == 0)
-            job_save(job);
-        progress_show(&progress, *job->steps_done, gradient + length - TOTALS);
+        if (rank == 0)
+            progress_show(&progress, step + 1, gradient + length - TOTALS);
     }
+    if (rank == 0)
+        check(shoal_save_flush(job->domain, SHOAL_FOREVER));
     shoal_group_close(group);
     check(shoal_tensor_release(tensor));
 }

@@ -26,9 +26,15 @@ void job_close(struct job *job);
 void job_load(const struct job *job);
 void job_train(const struct job *job, unsigned rank);
 
-/* Both do nothing without --checkpoint. */
-void job_save(const struct job *job);
+/* resume.c. These do nothing without --checkpoint. */
+
+/* Inside `step`, for one trainer: asks for a checkpoint of that step if one is due. */
+void job_save_if_due(const struct job *job, uint64_t step);
+/* Saves whatever step the trainers reach next, and waits until that is durable. */
+void job_save_now(const struct job *job);
 void job_resume(const struct job *job);
+/* After a trainer's death, in the same domain. False if there is nothing to go back to. */
+bool job_roll_back(const struct job *job);
 
 /* Ends the process with Shoal's message unless `status` is SHOAL_OK. */
 void check(int status);

@@ -1,6 +1,7 @@
 /* shoal-train: runs the job of job.c, and runs it again from its checkpoint if a trainer dies. */
 #include <err.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 
 #include "ranks.h"
@@ -14,38 +15,65 @@ static void report(const struct job *job)
         errx(1, "cannot write the result to standard output");
 }
 
-/* A trainer may die halfway through an update, so each attempt starts in a domain of its own. */
-static void attempt(const struct flags *flags, const struct dataset *data)
+/*
+ * A trainer may die halfway through an update. Rank 0 then rolls the domain back, or if there is no
+ * checkpoint yet, starts another.
+ */
+static void set_up(struct job *job)
 {
-    struct job job = {.flags = flags, .data = data};
+    if (job->domain && job_roll_back(job))
+        return;
+    if (job->domain)
+        job_close(job);
+    job_open(job, NULL);
+    job_resume(job);
+}
+
+/* Every rank's workers have to last until rank 0 has saved. */
+static void save_and_end(const struct job *job)
+{
+    char done = 0;
+
+    if (job->flags->rank == 0)
+        job_save_now(job);
+    ranks_share(&done, sizeof(done));
+    raise(SIGTERM);
+}
+
+static void attempt(struct job *job)
+{
     char name[SHOAL_MAX_DOMAIN_NAME + 1] = "";
     enum workers_state state = WORKERS_BUSY;
+    bool leads = job->flags->rank == 0;
 
-    if (flags->rank == 0) {
-        job_open(&job, NULL);
-        job_resume(&job);
-        snprintf(name, sizeof(name), "%s", shoal_domain_name(job.domain));
+    if (leads) {
+        set_up(job);
+        snprintf(name, sizeof(name), "%s", shoal_domain_name(job->domain));
     }
-    if (ranks_share(name, sizeof(name))) {
-        if (flags->rank != 0)
-            job_open(&job, name);
-        workers_start(&job);
-        while (state == WORKERS_BUSY)
-            state = ranks_agree(workers_watch(&job));
-        workers_stop();
-    }
-    if (state == WORKERS_DONE && flags->rank == 0) {
-        report(&job);
+    if (!ranks_share(name, sizeof(name)))
+        return;
+    if (!leads)
+        job_open(job, name);
+    workers_start(job);
+    while (state == WORKERS_BUSY)
+        state = ranks_agree(workers_watch(job));
+    if (state == WORKERS_TERMINATED)
+        save_and_end(job);
+    workers_stop();
+    workers_allow_termination();
+    if (!leads) {
+        job_close(job);
+    } else if (state == WORKERS_DONE) {
+        report(job);
         ranks_mark_finished();
     }
-    if (job.domain)
-        job_close(&job);
 }
 
 int main(int argc, char **argv)
 {
     struct flags flags;
     struct dataset data;
+    struct job job = {.flags = &flags, .data = &data};
 
     setlinebuf(stdout);
     setlinebuf(stderr);
@@ -60,9 +88,11 @@ int main(int argc, char **argv)
 
     while (!ranks_finished()) {
         if (ranks_meet())
-            attempt(&flags, &data);
+            attempt(&job);
         ranks_part();
     }
+    if (job.domain)
+        job_close(&job);
     ranks_close();
     dataset_free(&data);
     return 0;

@@ -7,7 +7,7 @@
 
 #include "network.h"
 
-static double seconds_now(void)
+double seconds_now(void)
 {
     struct timespec now;
 

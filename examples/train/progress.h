@@ -18,3 +18,5 @@ void progress_show(struct progress *progress, uint64_t steps_done, const float *
 
 /* Rubs out a live line, to make way for another. */
 void progress_clear(void);
+
+double seconds_now(void);

@@ -5,6 +5,10 @@
 #include <string.h>
 
 #include "job.h"
+#include "progress.h"
+
+/* How long a job that has been told to end waits for its trainers. */
+#define LAST_PATIENCE SHOAL_SECONDS(20)
 
 enum {
     SETTINGS = 3
@@ -27,17 +31,71 @@ static void describe_run(const struct job *job, struct settings *settings)
     }
 }
 
-void job_save(const struct job *job)
+/* The snapshot stays in memory, so that going back after a trainer's death reads no file. */
+static shoal_save_options save_options(const struct job *job, struct settings *settings)
 {
+    describe_run(job, settings);
+    return *SHOAL_OPTIONS(save, .metadata = settings->entries, .metadata_count = SETTINGS,
+                          .keep = 2, .keep_in_memory = true);
+}
+
+void job_save_if_due(const struct job *job, uint64_t step)
+{
+    const struct flags *flags = job->flags;
+    bool epoch_ends = step % job->steps == 0;
+    static double last_save;
+    shoal_save_options options;
     struct settings settings;
+    int status;
+
+    if (last_save == 0)
+        last_save = seconds_now();
+    if (!flags->checkpoint ||
+        !(epoch_ends || (flags->save_every > 0 && seconds_now() - last_save >= flags->save_every)))
+        return;
+    options = save_options(job, &settings);
+    /* On a slow disk, training does not wait for the sake of an extra save. */
+    options.skip_if_busy = !epoch_ends;
+    /* It returns at once. If an earlier save has failed in the background, it says so. */
+    status = shoal_save_start(job->domain, flags->checkpoint, step, &options, NULL);
+    if (status == SHOAL_ERR_BUSY)
+        return;
+    check(status);
+    last_save = seconds_now();
+}
+
+void job_save_now(const struct job *job)
+{
+    shoal_save_result result = {.size = sizeof(result)};
+    struct settings settings;
+    shoal_save_options options = save_options(job, &settings);
+
+    options.timeout = LAST_PATIENCE;
+    if (shoal_checkpoint_save(job->domain, job->flags->checkpoint, SHOAL_NEXT_BOUNDARY, &options,
+                              &result)) {
+        warnx("%s", shoal_last_error());
+        return;
+    }
+    progress_clear();
+    printf("saved step=%" PRIu64 "\n", result.step);
+}
+
+bool job_roll_back(const struct job *job)
+{
+    shoal_restored *restored;
+    int status;
 
     if (!job->flags->checkpoint)
-        return;
-    describe_run(job, &settings);
-    check(shoal_checkpoint_save(
-        job->domain, job->flags->checkpoint, *job->steps_done,
-        SHOAL_OPTIONS(save, .metadata = settings.entries, .metadata_count = SETTINGS, .keep = 2),
-        NULL));
+        return false;
+    status = shoal_checkpoint_restore(job->domain, job->flags->checkpoint, SHOAL_NEWEST,
+                                      SHOAL_OPTIONS(restore, .roll_back = true), &restored);
+    if (status == SHOAL_ERR_NOT_FOUND)
+        return false;
+    check(status);
+    printf("resumed step=%" PRIu64 "%s\n", restored->step,
+           restored->from_memory ? " from memory" : "");
+    shoal_restored_free(restored);
+    return true;
 }
 
 static void require_same_run(const struct job *job, shoal_checkpoint *checkpoint, const char *path)
@@ -66,6 +124,8 @@ void job_resume(const struct job *job)
 
     if (!flags->checkpoint)
         return;
+    /* A folder that cannot be written is reported now, and not an epoch later. */
+    check(shoal_save_prepare(job->domain, flags->checkpoint, 0));
     status = shoal_checkpoint_open(flags->checkpoint, SHOAL_NEWEST, &checkpoint);
     if (status == SHOAL_ERR_NOT_FOUND)
         return;

@@ -28,7 +28,7 @@ static bool in_worker;
 void check(int status)
 {
     /* Another trainer is gone. The parent will hear why, and start all of them again. */
-    while (status == SHOAL_ERR_PEER_DIED && in_worker)
+    while ((status == SHOAL_ERR_PEER_DIED || status == SHOAL_ERR_TORN) && in_worker)
         pause();
     if (status != SHOAL_OK)
         errx(1, "%s", shoal_last_error());
@@ -61,6 +61,27 @@ static void catch_signal(int number)
     struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_NODEFER};
 
     sigaction(number, &action, NULL);
+}
+
+static void mask_termination(int how)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(how, &signals, NULL);
+}
+
+void workers_allow_termination(void)
+{
+    mask_termination(SIG_UNBLOCK);
+}
+
+static bool is_terminated(void)
+{
+    sigset_t pending;
+
+    return sigpending(&pending) == 0 && sigismember(&pending, SIGTERM);
 }
 
 static _Noreturn void work(const struct worker *worker, const struct job *parents_job, pid_t parent)
@@ -112,6 +133,9 @@ void workers_start(const struct job *job)
     signal(SIGCHLD, SIG_DFL);
     catch_signal(SIGINT);
     catch_signal(SIGTERM);
+    /* The workers inherit this, and so go on to the save even if the whole group is signalled. */
+    if (flags->checkpoint)
+        mask_termination(SIG_BLOCK);
     for (unsigned i = 0; i < flags->loaders; i++)
         add(job, false, flags->rank * flags->loaders + i);
     for (unsigned i = 0; i < flags->trainers; i++)
@@ -163,5 +187,5 @@ enum workers_state workers_watch(const struct job *job)
         if (worker->trains && worker->pid)
             state = WORKERS_BUSY;
     }
-    return state;
+    return is_terminated() ? WORKERS_TERMINATED : state;
 }

@@ -7,7 +7,8 @@
 enum workers_state {
     WORKERS_DONE,
     WORKERS_BUSY,
-    WORKERS_LOST_TRAINER
+    WORKERS_LOST_TRAINER,
+    WORKERS_TERMINATED /* SIGTERM has come, and waits until the job has been saved */
 };
 
 void workers_start(const struct job *job);
@@ -19,3 +20,6 @@ void workers_start(const struct job *job);
 enum workers_state workers_watch(const struct job *job);
 
 void workers_stop(void);
+
+/* Lets SIGTERM through again: if one is waiting, the program ends here. */
+void workers_allow_termination(void);

@@ -22,7 +22,7 @@
 
 typedef struct shoal_save shoal_save;
 
-/* A tensor of the caller's own, in any memory. Its name is apart from those of objects. */
+/* A tensor of the caller's own, in any memory. No saved object may have its name. */
 typedef struct shoal_named_tensor {
     const char *name;
     shoal_tensor_info info;
@@ -53,6 +53,7 @@ typedef struct shoal_save_options {
     bool evict;        /* tables first drop the rows that their eviction policy names */
     bool accept_torn;  /* save even though a participant was lost inside a step */
     bool skip_if_busy; /* SHOAL_ERR_BUSY, rather than wait for an earlier save to be written */
+    bool remove_later; /* then remove higher steps: a future that has been rolled back */
     bool no_io_uring;  /* do not even try it: for sandboxes that kill rather than refuse */
     bool no_direct_io; /* write through the page cache */
     /*
@@ -81,6 +82,7 @@ typedef struct shoal_save_result {
     uint64_t stall_ns;      /* from the cut until the participants could go on */
     uint64_t write_ns;      /* from then until the checkpoint was durable */
     uint32_t deltas;        /* 0 for a full save, or else its place in the chain */
+    uint32_t later;         /* higher steps in the directory, which SHOAL_NEWEST will prefer */
     bool joined;            /* another caller started it */
     bool in_place;
     bool io_uring;  /* false if it was refused or not wanted, and pwrite() did the work */
@@ -105,7 +107,8 @@ SHOAL_API int shoal_save_start(shoal_domain *domain, const char *directory, uint
 
 /*
  * 0 once the checkpoint is durable, the save's own error if it has failed, and SHOAL_TIMED_OUT
- * while it goes on. A timeout of 0 polls. `result` may be NULL, and is written in all three cases.
+ * while it goes on; a save whose own time ran out is SHOAL_ERR_DEADLINE. A timeout of 0 polls.
+ * `result` may be NULL, and is written in all three cases.
  */
 SHOAL_API int shoal_save_wait(shoal_save *save, uint64_t timeout, shoal_save_result *result);
 
@@ -121,6 +124,13 @@ SHOAL_API int shoal_save_flush(shoal_domain *domain, uint64_t timeout);
 /* Waits until an in-place save has written this object, or for NULL, everything. */
 SHOAL_API int shoal_save_fence(shoal_domain *domain, const char *name, uint64_t timeout);
 
+/*
+ * Optional, before training: fails now if the directory cannot take checkpoints, and warms `bytes`
+ * for the snapshot, so that the first save stalls no longer than the rest, and a restore has room
+ * to verify in. NULL and 0 skip either.
+ */
+SHOAL_API int shoal_save_prepare(shoal_domain *domain, const char *directory, uint64_t bytes);
+
 /* Frees the snapshot's memory, which otherwise stays warm for the next save. */
 SHOAL_API int shoal_save_trim(shoal_domain *domain);
 
@@ -135,14 +145,14 @@ typedef struct shoal_restore_options {
     bool roll_back;            /* restore even if the domain has been restored already */
     bool allow_older;          /* pass over damaged checkpoints when looking for SHOAL_NEWEST */
     bool existing_only;        /* create no objects */
+    bool weights_only;         /* leave the optimizers' slots, rates and counts out */
     bool merge;                /* tables keep the rows that the checkpoint lacks */
     bool from_disk;            /* even if the snapshot was kept in memory */
     bool no_tensors;           /* leave the caller's own tensors unread */
     /* A work queue with another list, seed or slicing starts afresh, instead of being an error. */
     bool restart_changed_queues;
-    /* The most memory to hold verified data in; the rest is read twice. By default, what is free. */
-    uint64_t staging_bytes;
-    /* How long to wait for a save, another restore or the participants. The default is 10 minutes. */
+    /* How long to wait for a save, another restore or the participants. The default is 10 minutes.
+     */
     uint64_t timeout;
 } shoal_restore_options;
 

@@ -15,6 +15,7 @@
 #include <shoal/registry.h>
 #include <shoal/rendezvous.h>
 #include <shoal/ring.h>
+#include <shoal/save.h>
 #include <shoal/scope.h>
 #include <shoal/step.h>
 #include <shoal/store.h>

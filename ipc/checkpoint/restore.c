@@ -1,132 +1,326 @@
 /*
- * A restore checks every record against the domain, verifies the data, creates what is missing, and
- * last overwrites what was there. A failure before that last phase leaves the domain as it was.
+ * A restore takes the turn, chooses a checkpoint and prepares it, and only then takes a cut. It
+ * sets GATE_BROKEN before it changes anything, and commits by clearing it; a death in between
+ * leaves the store refused until a restore of the same scope, or of everything, gets to the end.
+ * Its entry in the journal is written after that, and is what later callers share.
  */
 #include <stdlib.h>
 #include <string.h>
 
-#include "ipc/checkpoint/kinds.h"
+#include "ipc/checkpoint/load.h"
+#include "ipc/checkpoint/restored.h"
+#include "ipc/checkpoint/snapshot.h"
 #include "shm/base/options.h"
 
-enum fate {
-    MISSING,
-    CREATED,
-    PRESENT, /* and to be overwritten */
-    SPARED,
+struct restore {
+    shoal_domain *domain;
+    shoal_restore_options options;
+    struct request request;
+    char *directory;
+    uint64_t restores_before; /* the call began */
+
+    /* The checkpoint that was chosen is on disk, or else in the snapshot. */
+    shoal_checkpoint *checkpoint;
+    struct snapshot snapshot;
+    struct manifest remembered;
+    struct load load;
+    shoal_restored *restored;
 };
 
-struct target {
-    struct source source;
-    const struct saved_kind *saved;
-    struct object object;
-    enum fate fate;
-};
-
-static const struct saved_kind *find_kind(const char *name)
+static struct restore_entry *restore_entry(const shoal_domain *domain, uint64_t serial)
 {
-    const struct saved_kind *const *saved = saved_kinds;
-
-    while (*saved && strcmp((*saved)->name, name))
-        saved++;
-    return *saved;
+    return &journal_of(domain)->restored[serial % RESTORE_ENTRIES];
 }
 
-static int examine(struct target *target, shoal_domain *domain)
+static void note_restore(const struct restore *restore, uint64_t step)
 {
-    const struct record *record = target->source.record;
+    struct journal *journal = journal_of(restore->domain);
+    uint64_t serial = atomic_load(&journal->restores) + 1;
+    struct restore_entry *entry = restore_entry(restore->domain, serial);
+
+    atomic_store(&entry->serial, 0);
+    request_write(&entry->request, restore->request);
+    atomic_store(&entry->step, step);
+    atomic_store(&entry->serial, serial);
+    atomic_store(&journal->restores, serial);
+    raise_u64(&caller_of(restore->domain)->last_restore, serial);
+}
+
+/* Leaving objects out, or old rows in, counts as another scope. */
+static uint64_t manner_of(const shoal_restore_options *options)
+{
+    return (uint64_t)options->existing_only << 1 | (uint64_t)options->merge << 2 |
+           (uint64_t)options->weights_only << 3;
+}
+
+static bool others_take_part(const shoal_domain *domain)
+{
+    return cut_count_participants(domain) > (atomic_load(&place_of(domain)->seat->word) != 0);
+}
+
+/*
+ * Finds the newest restore of this directory and scope, unless the process has gone on to another
+ * since. That nothing was found is shared only with a caller that would disturb a running job.
+ */
+static bool find_shared(const struct restore *restore, uint64_t *step)
+{
+    shoal_domain *domain = restore->domain;
+    uint64_t newest = atomic_load(&journal_of(domain)->restores), wanted = restore->request.step;
+    uint64_t oldest = restore->options.roll_back
+                          ? restore->restores_before + 1
+                          : max_u64(atomic_load(&caller_of(domain)->last_restore), 1);
+
+    if (atomic_load(&board_of(domain)->gate) & GATE_BROKEN || board_is_torn(board_of(domain)))
+        return false;
+    for (uint64_t serial = newest; serial >= oldest && newest - serial < RESTORE_ENTRIES;
+         serial--) {
+        const struct restore_entry *entry = restore_entry(domain, serial);
+        struct request request = request_read(&entry->request);
+
+        *step = atomic_load(&entry->step);
+        if (atomic_load(&entry->serial) != serial || !request_same_place(request, restore->request))
+            continue;
+        if ((wanted != request.step && wanted != *step) ||
+            (*step == NOTHING_FOUND && (wanted != request.step || !others_take_part(domain))))
+            return false;
+        raise_u64(&caller_of(domain)->last_restore, serial);
+        return true;
+    }
+    return false;
+}
+
+/* From take_turn(): there is no need to. */
+#define SHARED_RESTORE 1
+
+static int take_turn(const struct restore *restore, uint64_t *shared_step)
+{
+    shoal_domain *domain = restore->domain;
+    struct waiter waiter = journal_waiter(domain, restore->options.timeout);
     int rc;
 
-    if (!(target->saved = find_kind(record->kind)))
-        return fail(SHOAL_ERR_VERSION, "'%s' is a %s, which Shoal %s cannot restore", record->name,
-                    record->kind, shoal_version());
-    rc = object_open(domain, target->saved->kind, record->name, SHOAL_JOIN, &target->object);
-    if (rc == SHOAL_ERR_NOT_FOUND)
-        return target->saved->check(&target->source, NULL);
-    if (rc || (rc = target->saved->check(&target->source, &target->object)) < 0)
+    /* A death inside a step must be known before a restore is passed off as good enough. */
+    peer_sweep(domain);
+    for (;;) {
+        bool mine = turn_try(domain);
+
+        if (find_shared(restore, shared_step)) {
+            if (mine)
+                turn_release(domain);
+            return SHARED_RESTORE;
+        }
+        if (mine)
+            return 0;
+        if (seat_is_inside(atomic_load(&place_of(domain)->seat->word)))
+            return fail(SHOAL_ERR_BUSY, "a save or another restore is under way");
+        save_entry_cancel(domain, atomic_load(&journal_of(domain)->saves));
+        if ((rc = journal_wait(&waiter)))
+            return rc;
+    }
+}
+
+static void drop_choice(struct restore *restore)
+{
+    load_clear(&restore->load);
+    shoal_restored_free(restore->restored);
+    restore->restored = NULL;
+    manifest_free(&restore->remembered);
+    restore->remembered = (struct manifest){0};
+    snapshot_close(&restore->snapshot);
+}
+
+/* SHOAL_ERR_NOT_FOUND unless the snapshot has what is wanted, and the directory nothing newer. */
+static int recall(struct restore *restore, struct request wanted)
+{
+    shoal_domain *domain = restore->domain;
+    uint64_t step, newest, serial = snapshot_find(domain, wanted, &step);
+    size_t count = 0;
+    int rc;
+
+    if (!serial || (restore->options.from_disk && restore->directory))
+        return SHOAL_ERR_NOT_FOUND;
+    if (wanted.step == SHOAL_NEWEST && restore->directory &&
+        !shoal_checkpoint_list(restore->directory, &newest, 1, &count) && count && newest > step)
+        return SHOAL_ERR_NOT_FOUND;
+    if (!(rc = snapshot_describe(domain, serial, &restore->snapshot, &restore->remembered)) &&
+        !(rc = restored_make(NULL, &restore->remembered, step, !restore->options.no_tensors,
+                             &restore->restored)) &&
+        !snapshot_still_holds(domain, serial))
+        rc = SHOAL_ERR_NOT_FOUND;
+    if (rc)
+        drop_choice(restore);
+    return rc;
+}
+
+static int describe_file(struct restore *restore, const shoal_checkpoint *checkpoint)
+{
+    return restored_make(checkpoint, &checkpoint->manifest, checkpoint->manifest.lineage.self.step,
+                         !restore->options.no_tensors, &restore->restored);
+}
+
+/* Callers take "not found" to mean that they start afresh, so an object that goes is not that. */
+static int refuse(const shoal_checkpoint *checkpoint, int status)
+{
+    if (status == SHOAL_ERR_NOT_FOUND)
+        status = SHOAL_ERR_STALE;
+    if (!checkpoint)
+        return fail_within(status, "restoring the snapshot in memory");
+    return fail_within(status, "restoring '%s'", checkpoint->path);
+}
+
+static int use_file(shoal_checkpoint *checkpoint, void *context)
+{
+    struct restore *restore = context;
+    int rc;
+
+    if (!(rc = load_prepare(&restore->load, checkpoint, &checkpoint->manifest)) &&
+        !(rc = describe_file(restore, checkpoint)))
+        return 0;
+    rc = refuse(checkpoint, rc);
+    drop_choice(restore);
+    return rc;
+}
+
+static int choose(struct restore *restore)
+{
+    uint64_t step = restore->request.step;
+    const char *damage;
+    int rc = recall(restore, restore->request);
+
+    if (!rc && (rc = load_prepare(&restore->load, NULL, &restore->remembered)))
+        return refuse(NULL, rc);
+    if (rc != SHOAL_ERR_NOT_FOUND)
         return rc;
-    target->fate = rc == LEFT_OUT ? SPARED : PRESENT;
-    return 0;
-}
-
-static int create(struct target *target, shoal_domain *domain)
-{
-    int rc = 0;
-
-    while (!rc && target->fate == MISSING) {
-        rc = target->saved->create(&target->source, domain);
-        if (!rc)
-            target->fate = CREATED;
-        else if (rc == SHOAL_ERR_EXISTS)
-            rc = examine(target, domain);
+    if (!restore->directory)
+        return fail(rc, "domain '%s' keeps no such snapshot in memory", restore->domain->name);
+    if (step != SHOAL_NEWEST || !restore->options.allow_older) {
+        rc = shoal_checkpoint_open(restore->directory, step, &restore->checkpoint);
+        return rc ? rc : use_file(restore->checkpoint, restore);
     }
-    return rc;
+    if ((rc = checkpoint_open_usable(restore->directory, step, use_file, restore,
+                                     &restore->checkpoint)))
+        return rc;
+    damage = restore->checkpoint->damage;
+    return damage && !(restore->restored->damage = strdup(damage)) ? fail_no_heap() : 0;
 }
 
-static int create_missing(struct target *targets, size_t count, shoal_domain *domain)
+/* What was saved before belongs to a past that the store is about to leave. */
+static void forget_saves(shoal_domain *domain)
 {
-    int rc = 0;
+    struct journal *journal = journal_of(domain);
 
-    for (const struct saved_kind *const *saved = saved_kinds; *saved; saved++)
-        for (size_t i = 0; !rc && i < count; i++)
-            if (targets[i].saved == *saved)
-                rc = create(&targets[i], domain);
-    for (size_t i = 0; rc && i < count; i++)
-        if (targets[i].fate == CREATED)
-            shoal_domain_delete(domain, targets[i].source.record->name);
-    return rc;
+    atomic_store(&journal->tip.serial, 0);
+    atomic_store(&journal->saves_undone, atomic_load(&journal->saves));
 }
 
-static int overwrite_present(const struct target *targets, size_t count)
+static int apply(struct restore *restore)
 {
+    shoal_domain *domain = restore->domain;
+    struct journal *journal = journal_of(domain);
+    uint64_t newest_save = atomic_load(&journal->saves);
+    bool was_broken = atomic_load(&board_of(domain)->gate) & GATE_BROKEN;
     int rc;
 
-    for (const struct saved_kind *const *saved = saved_kinds; *saved; saved++)
-        for (size_t i = 0; i < count; i++)
-            if (targets[i].saved == *saved && targets[i].fate == PRESENT &&
-                (rc = (*saved)->overwrite(&targets[i].source, &targets[i].object)))
-                return fail_within(rc, "the domain is left partly restored");
+    forget_saves(domain);
+    if (!was_broken || !restore->request.scope)
+        atomic_store(&journal->broken_scope, restore->request.scope);
+    cut_announce(domain, GATE_CLOSED | GATE_BROKEN);
+    if ((rc = load_apply(&restore->load))) {
+        if (!was_broken && !restore->load.overwriting)
+            cut_announce(domain, GATE_CLOSED);
+        return refuse(restore->checkpoint, rc);
+    }
+    cut_rewind(domain, restore->restored->step);
+    /* The caller learns what step survived, which is all that a lost saver could have told. */
+    if (atomic_load(&save_entry(domain, newest_save)->phase) < SHOAL_SAVE_DONE)
+        save_entry_tell(domain, newest_save);
+    cut_announce(domain, GATE_CLOSED);
+    note_restore(restore, restore->restored->step);
+    restore->restored->objects = restore->load.objects;
     return 0;
 }
 
-static int restore(shoal_domain *domain, shoal_checkpoint *checkpoint,
-                   const shoal_restore_options *options)
+static int check_domain(const struct restore *restore)
 {
-    size_t count = checkpoint->manifest.record_count;
-    struct target *targets = calloc(count + 1, sizeof(*targets));
-    int rc = 0;
+    shoal_domain *domain = restore->domain;
 
-    if (!targets)
-        return fail_no_heap();
-    for (size_t i = 0; !rc && i < count; i++) {
-        targets[i].source = (struct source){checkpoint, &checkpoint->manifest.records[i], options};
-        rc = examine(&targets[i], domain);
-    }
-    if (!rc && !(rc = checkpoint_verify(checkpoint)) &&
-        !(rc = create_missing(targets, count, domain)))
-        rc = overwrite_present(targets, count);
-    for (size_t i = 0; i < count; i++)
-        object_close(&targets[i].object);
-    free(targets);
-    /* An object was deleted meanwhile. Callers take "not found" to mean that they start afresh. */
+    if (seat_is_inside(atomic_load(&place_of(domain)->seat->word)))
+        return fail(SHOAL_ERR_INVALID, "a restore cannot run inside a step; end it, or withdraw");
+    if (atomic_load(&board_of(domain)->gate) & GATE_BROKEN && restore->request.scope &&
+        restore->request.scope != atomic_load(&journal_of(domain)->broken_scope))
+        return fail(SHOAL_ERR_TORN, "a restore with another scope was cut short; repeat that one, "
+                                    "or restore everything");
+    return 0;
+}
+
+static int restore_with_turn(struct restore *restore)
+{
+    shoal_domain *domain = restore->domain;
+    struct journal *journal = journal_of(domain);
+    struct cut cut = {.accept_torn = true};
+    int rc;
+
+    if ((rc = check_domain(restore)))
+        return rc;
+    if ((rc = choose(restore)) == SHOAL_ERR_NOT_FOUND)
+        note_restore(restore, NOTHING_FOUND);
+    if (rc || (rc = cut_ask(domain, ANY_BOUNDARY, restore->options.timeout)))
+        return rc;
+    atomic_store(&journal->restorer, domain->self);
+    if (!(rc = cut_take(domain, &cut, restore->options.timeout)))
+        rc = apply(restore);
+    atomic_store(&journal->restorer, 0);
+    cut_release(domain);
+    return rc;
+}
+
+/* Retention may have removed the file by now, which leaves only the step to give. */
+static int describe_shared(struct restore *restore, uint64_t step)
+{
+    struct request wanted = restore->request;
+    int rc;
+
+    if (step == NOTHING_FOUND)
+        return fail(SHOAL_ERR_NOT_FOUND, "the job in domain '%s' started without a checkpoint",
+                    restore->domain->name);
+    wanted.step = step;
+    if ((rc = recall(restore, wanted)) == SHOAL_ERR_NOT_FOUND && restore->directory &&
+        !(rc = shoal_checkpoint_open(restore->directory, step, &restore->checkpoint)))
+        rc = describe_file(restore, restore->checkpoint);
     if (rc == SHOAL_ERR_NOT_FOUND)
-        rc = SHOAL_ERR_STALE;
-    return rc ? fail_within(rc, "restoring '%s'", checkpoint->path) : 0;
+        rc = restored_make(NULL, NULL, step, false, &restore->restored);
+    if (!rc)
+        restore->restored->shared = true;
+    return rc;
 }
 
 int shoal_checkpoint_restore(shoal_domain *domain, const char *directory, uint64_t step,
-                             const shoal_restore_options *options, shoal_checkpoint **restored)
+                             const shoal_restore_options *options, shoal_restored **restored)
 {
-    shoal_restore_options asked;
-    shoal_checkpoint *checkpoint;
+    struct restore restore = {.domain = domain,
+                              .load = {.domain = domain, .options = &restore.options}};
+    uint64_t shared_step = 0;
     int rc;
 
-    if ((rc = domain_enter(domain)) || (rc = options_read(&asked, options)) ||
-        (rc = shoal_checkpoint_open(directory, step, &checkpoint)))
+    if ((rc = domain_enter(domain)) || (rc = options_read(&restore.options, options)) ||
+        (rc = request_make(directory, restore.options.scope, step, &restore.request,
+                           &restore.directory)))
         return rc;
-    rc = restore(domain, checkpoint, &asked);
-    if (!rc && restored)
-        *restored = checkpoint;
-    else
-        shoal_checkpoint_close(checkpoint);
+    restore.request.scope ^= manner_of(&restore.options);
+    restore.restores_before = atomic_load(&journal_of(domain)->restores);
+    if (!restore.options.timeout)
+        restore.options.timeout = DEFAULT_PATIENCE;
+    if ((rc = take_turn(&restore, &shared_step)) == SHARED_RESTORE) {
+        rc = describe_shared(&restore, shared_step);
+    } else if (!rc) {
+        rc = restore_with_turn(&restore);
+        turn_release(domain);
+    }
+    if (!rc && restored) {
+        *restored = restore.restored;
+        restore.restored = NULL;
+    }
+    drop_choice(&restore);
+    shoal_checkpoint_close(restore.checkpoint);
+    free(restore.directory);
     return rc;
 }

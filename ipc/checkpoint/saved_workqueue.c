@@ -54,32 +54,42 @@ static shoal_dtype dtype_of(int which)
     return parts[which].row == 1 ? SHOAL_UINT8 : SHOAL_INT64;
 }
 
-/* Gathers rows that lie `stride` bytes apart. */
-static int add_part(struct record *record, int which, const void *data, size_t rows, size_t stride)
+static shoal_tensor_info describe_part(int which, const void *data, size_t rows)
 {
-    size_t row = parts[which].row, bytes = rows * row;
-    struct part *part;
+    size_t row = parts[which].row;
 
-    if (!rows)
-        return 0;
-    if (!(part = record_add_part(record, parts[which].name)) || !(part->copy = malloc(bytes)))
-        return fail_no_heap();
-    if (stride == row)
-        memcpy(part->copy, data, bytes);
-    else
-        for (size_t i = 0; i < rows; i++)
-            memcpy((char *)part->copy + i * row, (const char *)data + i * stride, row);
-    part->tensor.info = (shoal_tensor_info){
-        .data = part->copy,
-        .bytes = bytes,
+    return (shoal_tensor_info){
+        .data = (void *)data,
         .dtype = dtype_of(which),
         .ndim = 1,
-        .shape = {(int64_t)(row == 1 ? bytes : bytes / sizeof(uint64_t))},
-    };
-    return 0;
+        .shape = {(int64_t)(row == 1 ? rows : rows * row / sizeof(uint64_t))}};
 }
 
-static int add_progress(struct record *record, const struct workqueue_config *config,
+static int add_copy(struct plan *plan, int which, const void *data, size_t rows)
+{
+    shoal_tensor_info info = describe_part(which, data, rows);
+
+    return rows ? plan_copy(plan, parts[which].name, &info) : 0;
+}
+
+static int add_text(struct plan *plan, int which, const char *text, size_t bytes)
+{
+    shoal_tensor_info info = describe_part(which, NULL, bytes);
+    int rc;
+
+    if (!bytes)
+        return 0;
+    return (rc = plan_shared(plan, parts[which].name, &info)) ? rc : plan_range(plan, text, bytes);
+}
+
+static int add_column(struct plan *plan, int which, size_t rows)
+{
+    shoal_tensor_info info = describe_part(which, NULL, rows);
+
+    return rows ? plan_rows(plan, parts[which].name, &info) : 0;
+}
+
+static int add_progress(struct plan *plan, const struct workqueue_config *config,
                         const struct workqueue_progress *progress)
 {
     struct state state = {
@@ -100,38 +110,45 @@ static int add_progress(struct record *record, const struct workqueue_config *co
     };
     int rc;
 
-    if ((rc = add_part(record, STATE, &state, 1, sizeof(state))) ||
-        (rc = add_part(record, PENDING, progress->pending, progress->pending_count,
-                       sizeof(*progress->pending))))
+    if ((rc = add_copy(plan, STATE, &state, 1)) ||
+        (rc = add_copy(plan, PENDING, progress->pending, progress->pending_count)))
         return rc;
-    return add_part(record, APPENDED, progress->texts, progress->text_bytes, 1);
+    return add_copy(plan, APPENDED, progress->texts, progress->text_bytes);
 }
 
-static int add_works(struct record *record, const struct object *queue)
+/* The list never changes, so it is taken from where it lies. fill() relies on this order. */
+static int add_works(struct plan *plan, const struct object *queue)
 {
     const struct workqueue_config *config = config_of(queue);
     struct works works = works_of(queue->body, config);
-    const char *entries = (const char *)works.entries;
     int rc;
 
-    if ((rc = add_part(record, SIZES, entries + offsetof(struct work_entry, size),
-                       config->work_count, sizeof(struct work_entry))) ||
-        (rc = add_part(record, RECORDS, entries + offsetof(struct work_entry, records),
-                       config->num_slices ? config->work_count : 0, sizeof(struct work_entry))) ||
-        (rc = add_part(record, WORKS, works.bytes, config->work_bytes, 1)))
+    if ((rc = add_column(plan, SIZES, config->work_count)) ||
+        (rc = add_column(plan, RECORDS, config->num_slices ? config->work_count : 0)) ||
+        (rc = add_text(plan, WORKS, works.bytes, config->work_bytes)))
         return rc;
-    return add_part(record, PREFIX, works.prefix, config->prefix_size, 1);
+    return add_text(plan, PREFIX, works.prefix, config->prefix_size);
 }
 
-static int save(const struct object *queue, struct record *record)
+static void fill(const struct object *queue, const void *notes, uint32_t part, uint64_t first,
+                 uint64_t count, void *to)
+{
+    const struct work_entry *entries = works_of(queue->body, config_of(queue)).entries + first;
+    uint64_t *words = to;
+
+    (void)notes;
+    for (uint64_t i = 0; i < count; i++)
+        words[i] = part ? entries[i].records : entries[i].size;
+}
+
+static int plan_queue(const struct object *queue, struct plan *plan)
 {
     struct workqueue_progress progress;
-    int rc = workqueue_save(queue, &progress);
+    int rc;
 
-    if (rc)
+    if ((rc = add_works(plan, queue)) || (rc = workqueue_save(queue, &progress)))
         return rc;
-    if (!(rc = add_progress(record, config_of(queue), &progress)))
-        rc = add_works(record, queue);
+    rc = add_progress(plan, config_of(queue), &progress);
     free(progress.pending);
     free(progress.texts);
     return rc;
@@ -148,20 +165,20 @@ struct loaded {
 
 static int refuse(const struct source *source, const char *what)
 {
-    return fail(SHOAL_ERR_CORRUPT, "work queue '%s' has %s", source->record->name, what);
+    return fail(SHOAL_ERR_CORRUPT, "work queue '%s' has %s", source->name, what);
 }
 
 static int load_part(const struct source *source, int which, struct loaded *loaded)
 {
-    const struct file_tensor *tensor = record_find(source->record, parts[which].name);
-    size_t bytes = tensor ? tensor->info.bytes : 0;
+    const shoal_tensor_info *tensor = source_find(source, parts[which].name);
+    size_t bytes = tensor ? tensor->bytes : 0;
 
-    if (tensor && (tensor->info.dtype != dtype_of(which) || bytes % parts[which].row))
+    if (tensor && (tensor->dtype != dtype_of(which) || bytes % parts[which].row))
         return refuse(source, "the wrong tensors");
     if (!(loaded->data[which] = calloc(1, bytes + 1)))
         return fail_no_heap();
     loaded->rows[which] = bytes / parts[which].row;
-    return tensor ? checkpoint_read(source->checkpoint, tensor, loaded->data[which]) : 0;
+    return tensor ? source_read(source, parts[which].name, 0, bytes, loaded->data[which]) : 0;
 }
 
 static int load_state(const struct source *source, struct loaded *loaded)
@@ -234,7 +251,7 @@ static int load(const struct source *source, struct loaded *loaded)
         rc = load_part(source, which, loaded);
     if (rc || (rc = load_state(source, loaded)) || (rc = load_works(source, loaded)))
         return rc;
-    return workqueue_verify(source->record->name, &loaded->options, &loaded->progress);
+    return workqueue_verify(source->name, &loaded->options, &loaded->progress);
 }
 
 static void unload(struct loaded *loaded)
@@ -274,7 +291,7 @@ static int create(const struct source *source, shoal_domain *domain)
     int rc = load(source, &loaded);
 
     if (!rc)
-        rc = workqueue_recreate(domain, source->record->name, &loaded.options, &loaded.progress);
+        rc = workqueue_recreate(domain, source->name, &loaded.options, &loaded.progress);
     unload(&loaded);
     return rc;
 }
@@ -293,7 +310,8 @@ static int overwrite(const struct source *source, const struct object *queue)
 const struct saved_kind saved_workqueue = {
     .name = "workqueue",
     .kind = &workqueue_kind,
-    .save = save,
+    .plan = plan_queue,
+    .fill = fill,
     .check = check,
     .create = create,
     .overwrite = overwrite,

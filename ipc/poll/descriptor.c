@@ -1,10 +1,11 @@
 #include "ipc/poll/descriptor.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+#include "shm/base/thread.h"
 
 #include "shm/base/error.h"
 #include "shm/base/file.h"
@@ -25,18 +26,6 @@ static void *run(void *argument)
         pthread_mutex_unlock(&descriptor->mutex);
     }
     return NULL;
-}
-
-static int start_deaf(struct descriptor_thread *descriptor)
-{
-    sigset_t all, before;
-    int number;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    number = pthread_create(&descriptor->thread, NULL, run, descriptor);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return number;
 }
 
 static void destroy(struct descriptor_thread *descriptor)
@@ -61,7 +50,8 @@ int descriptor_start(void (*await)(void *context), void *context,
     pthread_mutex_init(&descriptor->mutex, NULL);
     pthread_cond_init(&descriptor->lowered, NULL);
     descriptor->fd = file_off_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if ((number = descriptor->fd < 0 ? errno : start_deaf(descriptor))) {
+    if ((number =
+             descriptor->fd < 0 ? errno : thread_start(&descriptor->thread, run, descriptor))) {
         destroy(descriptor);
         return fail_errno(number, "cannot give a poller its descriptor and thread");
     }

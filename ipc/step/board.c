@@ -6,14 +6,6 @@
 
 struct place place_table[SHOAL_MAX_DOMAINS];
 
-static void raise_to(_Atomic uint64_t *word, uint64_t value)
-{
-    uint64_t old = atomic_load(word);
-
-    while (old < value && !atomic_compare_exchange_weak(word, &old, value))
-        continue;
-}
-
 int board_attach(shoal_domain *domain, uint64_t offset)
 {
     struct board *board = domain_at(domain, offset);
@@ -24,9 +16,9 @@ int board_attach(shoal_domain *domain, uint64_t offset)
     *place = (struct place){.board = board, .seat = &board->seats[slot]};
     if (domain->observer)
         return 0;
-    if ((rc = segment_reserve(domain, offset,
-                              align_up((uint64_t)((uint8_t *)(place->seat + 1) - (uint8_t *)board),
-                                       LAYOUT_PAGE))))
+    if ((rc = segment_reserve(
+             domain, offset,
+             align_up((uint64_t)((uint8_t *)(place->seat + 1) - (uint8_t *)board), LAYOUT_PAGE))))
         return rc;
     for (int lane = 0; lane < LANES; lane++)
         atomic_store(&place->seat->lanes[lane].word, owned_word(domain->self, 0));
@@ -75,7 +67,7 @@ void board_unseat(shoal_domain *domain, shoal_peer peer)
         if ((uint32_t)word == SEAT_INSIDE &&
             !cas64(&board->torn, torn, torn - (uint32_t)torn + ONE_CHANGE + pid))
             continue;
-        raise_to(&board->last_step, step);
+        raise_u64(&board->last_step, step);
         if (cas64(&seat->word, word, 0))
             event_signal(&board->moved);
     }
@@ -86,9 +78,8 @@ void board_mend(shoal_domain *domain)
     struct board *board = board_of(domain);
     uint64_t torn;
 
-    for_each_seat(board, seat)
-        if (seat_is_inside(atomic_load(&seat->word)))
-            peer_probe(domain, owner_of(atomic_load(&seat->word)));
+    for_each_seat(board, seat) if (seat_is_inside(atomic_load(&seat->word)))
+        peer_probe(domain, owner_of(atomic_load(&seat->word)));
     do
         torn = atomic_load(&board->torn);
     while (!cas64(&board->torn, torn, torn - (uint32_t)torn + ONE_CHANGE));
@@ -125,7 +116,8 @@ void board_check(shoal_domain *domain, struct checker *checker)
     if (names_a_stranger(domain, &board->gate, gate) ||
         (!owner_of(gate) && gate & ~(uint64_t)GATE_BROKEN))
         check_fail(checker, gate, "the gate is held by nobody");
-    for_each_seat(board, seat) {
+    for_each_seat(board, seat)
+    {
         uint64_t word = atomic_load(&seat->word);
         uint32_t slot = (uint32_t)(seat - board->seats);
 

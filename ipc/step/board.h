@@ -9,10 +9,10 @@
  * nobody is in a store call. A step or a call announces itself and then reads the gate; the holder
  * writes the gate and then reads the seats; all four are seq_cst, so one sees the other.
  *
- * A step commits with the store that makes its seat BETWEEN. Recovery marks the store torn before it
- * clears a seat that is INSIDE, and a cut waits for that seat, so no cut misses a tear. Lanes name
- * their peer, and those of the dead are ignored. Recovery opens a gate whose holder is dead, but
- * leaves BROKEN, which a restore sets before its first write and clears after its last.
+ * A step commits with the store that makes its seat BETWEEN. Recovery marks the store torn before
+ * it clears a seat that is INSIDE, and a cut waits for that seat, so no cut misses a tear. Lanes
+ * name their peer, and those of the dead are ignored. Recovery opens a gate whose holder is dead,
+ * but leaves BROKEN, which a restore sets before its first write and clears after its last.
  */
 #pragma once
 
@@ -63,10 +63,11 @@ struct board {
     struct event moved;        /* a seat or a lane has changed; the holder sleeps here */
     alignas(LINE_PAIR) struct event changed; /* the gate or a fence has */
     _Atomic uint64_t torn;                   /* {changes:32, the lost peer's pid, or 0:32} */
-    _Atomic uint64_t last_step; /* the highest that a former participant ended, or the restored one */
+    _Atomic uint64_t
+        last_step; /* the highest that a former participant ended, or the restored one */
     _Atomic uint32_t seats_used;
     _Atomic uint32_t fences[FENCES]; /* unwritten tensors, by directory entry modulo FENCES */
-    alignas(LINE_PAIR) uint8_t journal[24 * KiB]; /* for the layer that saves and restores */
+    alignas(LINE_PAIR) uint8_t journal[32 * KiB]; /* for the layer that saves and restores */
     struct seat seats[PEER_SLOTS];
 };
 
@@ -105,8 +106,8 @@ static inline bool seat_is_inside(uint64_t word)
     return (uint32_t)word >= SEAT_INSIDE;
 }
 
-#define for_each_seat(board, seat)                                                             \
-    for (struct seat *seat = (board)->seats,                                                   \
+#define for_each_seat(board, seat)                                                            \
+    for (struct seat *seat = (board)->seats,                                                  \
                      *end_ = (seat) + min_u64(atomic_load(&(board)->seats_used), PEER_SLOTS); \
          (seat) < end_; (seat)++)
 

@@ -17,18 +17,21 @@ uint32_t gate_draw_lane(void)
 }
 
 /* A helper is counted in a lane, so if the holder dies, the next cut waits for it to finish. */
-static bool lend_a_hand(shoal_domain *domain)
+bool gate_help(shoal_domain *domain)
 {
     struct gate_pass pass;
-    bool helped = gate_step_in(domain, &pass) & GATE_HELP && help(domain);
+    bool helped;
 
+    if (!(atomic_load(&board_of(domain)->gate) & GATE_HELP))
+        return false;
+    helped = gate_step_in(domain, &pass) & GATE_HELP && help(domain);
     gate_leave(&pass);
     return helped;
 }
 
 int gate_wait(struct waiter *waiter, uint64_t gate)
 {
-    if (gate & GATE_HELP && help && waiter->timeout && lend_a_hand(waiter->domain))
+    if (waiter->timeout && gate_help(waiter->domain))
         return 0;
     return board_wait(waiter, &board_of(waiter->domain)->changed, owner_of(gate),
                       "a save or a restore");

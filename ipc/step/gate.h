@@ -85,5 +85,8 @@ static inline bool gate_fences(const struct board *board, uint64_t gate, uint32_
 typedef bool gate_helper(shoal_domain *domain);
 void gate_set_helper(gate_helper *helper);
 
+/* Does that, if the gate says so. */
+bool gate_help(shoal_domain *domain);
+
 /* One turn of a wait for the holder of `gate`: helps it, or else lets a little time pass. */
 int gate_wait(struct waiter *waiter, uint64_t gate);

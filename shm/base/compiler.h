@@ -73,6 +73,17 @@ HOT_INLINE bool cas64(_Atomic uint64_t *word, uint64_t expected, uint64_t desire
     return atomic_compare_exchange_strong(word, &expected, desired);
 }
 
+/* False if the word was that high already. */
+static inline bool raise_u64(_Atomic uint64_t *word, uint64_t value)
+{
+    uint64_t old = atomic_load(word);
+
+    while (old < value)
+        if (atomic_compare_exchange_weak(word, &old, value))
+            return true;
+    return false;
+}
+
 /*
  * Swaps two adjacent words, the first aligned to 16 bytes, as one. C11's 16-byte atomics may fall
  * back on a lock inside one process, which other processes would not see; this cannot.

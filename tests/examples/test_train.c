@@ -122,7 +122,7 @@ static void a_killed_job_resumes(void **state)
     program_kill(-program.pid);
 
     program_start(TRAIN, LONG_RUN, "--checkpoint=saved", "--loaders=3");
-    assert_in_range(program_await_number("resumed step="), 2 * 4, 119 * 4);
+    assert_in_range(program_await_number("resumed step="), 1 * 4, 119 * 4);
     program_await("epoch ");
     program_kill(program.pid);
     assert_same(expected, train(LONG_RUN, "--checkpoint=saved", "--loaders=1"));
@@ -136,7 +136,7 @@ static void a_killed_trainer_means_going_back(void **state)
     program_start(TRAIN, LONG_RUN, "--checkpoint=saved");
     program_await("epoch 3/");
     kill_worker("trainer-0");
-    assert_in_range(program_await_number("resumed step="), 3 * 4, 119 * 4);
+    assert_in_range(program_await_number("resumed step="), 2 * 4, 119 * 4);
     assert_same(expected, finish_training());
 
     program_start(TRAIN, LONG_RUN);
@@ -145,6 +145,96 @@ static void a_killed_trainer_means_going_back(void **state)
     assert_same(expected, finish_training());
     assert_that(strstr(program.errors, "trainer-1 died (Killed): starting over"));
     assert_int_equal(count_occurrences(program.output, "epoch 1/"), 2);
+}
+
+static void going_back_reads_no_file(void **state)
+{
+    struct result expected = undisturbed();
+
+    (void)state;
+    program_start(TRAIN, LONG_RUN, "--checkpoint=saved");
+    for (int deaths = 0; !strstr(program.output, "from memory"); deaths++) {
+        /* Only a death in the very midst of a snapshot leaves none. */
+        assert_in_range(deaths, 0, 8);
+        program_await("epoch ");
+        program_await("epoch ");
+        kill_worker("trainer-1");
+        program_await("resumed step=");
+        program_await("started trainer-1");
+    }
+    assert_same(expected, finish_training());
+}
+
+/* Of the trainers, the loaders, the parent and the whole job, each after a pause of its own. */
+static void fifty_kills_change_nothing(void **state)
+{
+    static const char *const names[] = {"trainer-0", "trainer-1", "loader-0", "loader-1"};
+    struct result expected = train("--epochs=1500");
+    bool running = false;
+    uint64_t seed = 50;
+
+    (void)state;
+    for (int kills = 0; kills < 50; kills++) {
+        uint64_t victim = random_below(&seed, 6);
+        char started[32];
+
+        if (!running) {
+            program_start(TRAIN, "--epochs=1500", "--checkpoint=saved", "--save-every=0.001");
+            program_await("started trainer-1");
+        }
+        /* It is never more than a page of output ahead, so 1,500 epochs outlast the kills. */
+        program_await("epoch ");
+        usleep((useconds_t)random_below(&seed, 5000));
+        if (!(running = victim < 4)) {
+            program_kill(victim == 4 ? program.pid : -program.pid);
+            continue;
+        }
+        kill_worker(names[victim]);
+        snprintf(started, sizeof(started), "started %s", names[victim < 2 ? 1 : victim]);
+        program_await(started);
+    }
+    if (running)
+        assert_same(expected, finish_training());
+    assert_same(expected, train("--epochs=1500", "--checkpoint=saved"));
+}
+
+static void terminate_and_resume(struct result expected, pid_t whom, int status)
+{
+    int saved;
+
+    program_await("epoch 2/");
+    await_worker("trainer-1");
+    assert_ok(kill(whom, SIGTERM));
+    saved = program_await_number("saved step=");
+    assert_exit(program_finish(), status, "");
+    program_start(TRAIN, LONG_RUN, "--checkpoint=saved");
+    assert_int_equal(program_await_number("resumed step="), saved);
+    assert_same(expected, finish_training());
+    shell("rm -r saved");
+}
+
+static void sigterm_saves_first(void **state)
+{
+    struct result expected = undisturbed();
+
+    (void)state;
+    program_start(TRAIN, LONG_RUN, "--checkpoint=saved");
+    terminate_and_resume(expected, program.pid, -SIGTERM);
+    program_start(TRAIN, LONG_RUN, "--checkpoint=saved");
+    terminate_and_resume(expected, -program.pid, -SIGTERM);
+    if (access(SHOAL, X_OK))
+        skip();
+    program_start(SHOAL, "run", "-n2", TRAIN, LONG_RUN, "--checkpoint=saved");
+    terminate_and_resume(expected, program.pid, 128 + SIGTERM);
+}
+
+static void a_folder_that_cannot_be_written_is_refused_at_once(void **state)
+{
+    (void)state;
+    assert_exit(program_run(TRAIN, "--checkpoint=/proc/self"), 1, "cannot save in '/proc/self'");
+    assert_that(!strstr(program.output, "started"));
+    assert_exit(program_run(TRAIN, "--save-every=1"), 2, "needs --checkpoint");
+    assert_exit(program_run(TRAIN, "--checkpoint=saved", "--save-every=0"), 2, "above 0");
 }
 
 static void a_checkpoint_serves_only_its_own_run(void **state)
@@ -237,7 +327,7 @@ static void ranks_of_a_launch_are_trainers(void **state)
     program_start(SHOAL, "run", "-n2", "--max-restarts=1", TRAIN, LONG_RUN, "--checkpoint=saved");
     program_await("epoch 2/");
     kill_rank("trainer-0");
-    assert_in_range(program_await_number("resumed step="), 2 * 4, 119 * 4);
+    assert_in_range(program_await_number("resumed step="), 1 * 4, 119 * 4);
     assert_same(expected, finish_training());
 
     program_start(SHOAL, "run", "-n2", "--max-restarts=1", TRAIN, LONG_RUN);
@@ -300,6 +390,10 @@ int main(void)
         data_test(a_killed_loader_is_replaced),
         data_test(a_killed_job_resumes),
         data_test(a_killed_trainer_means_going_back),
+        data_test(going_back_reads_no_file),
+        data_test(fifty_kills_change_nothing),
+        data_test(sigterm_saves_first),
+        data_test(a_folder_that_cannot_be_written_is_refused_at_once),
         data_test(a_checkpoint_serves_only_its_own_run),
         data_test(a_damaged_checkpoint_is_refused),
         data_test(a_workers_error_ends_the_job),

@@ -167,7 +167,8 @@ static void restore(void)
         shoal_workqueue_close(model.queue);
         assert_ok(shoal_domain_delete(model.domain, "work"));
     }
-    assert_ok(shoal_checkpoint_restore(model.domain, sandbox_path("saves"), 1, NULL, NULL));
+    assert_ok(shoal_checkpoint_restore(model.domain, sandbox_path("saves"), 1,
+                                       SHOAL_OPTIONS(restore, .roll_back = true), NULL));
     if (from_nothing) {
         assert_ok(shoal_workqueue_open(model.domain, "work", &model.options, &model.queue));
         memset(model.leases, 0, sizeof(model.leases));

@@ -109,6 +109,7 @@ static int verdict(struct trial *trial)
     assert_ok(save_alone(trial, 3));
     assert_that(count_files() == 1);
     assert_ok(unlink(file_of(3)));
+    assert_ok(shoal_save_trim(trial->domain));
     delete_objects(trial->domain);
     return (int)done - 1;
 }

@@ -27,7 +27,8 @@ static inline int save_step(shoal_domain *domain, uint64_t step)
 
 static inline int restore_step(shoal_domain *domain, uint64_t step)
 {
-    return shoal_checkpoint_restore(domain, FOLDER, step, NULL, NULL);
+    return shoal_checkpoint_restore(domain, FOLDER, step, SHOAL_OPTIONS(restore, .roll_back = true),
+                                    NULL);
 }
 
 static inline shoal_domain *fresh_domain(uint64_t capacity)

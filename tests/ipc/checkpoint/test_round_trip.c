@@ -1,7 +1,5 @@
 /* What goes into a checkpoint comes out again. */
-#include <jansson.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "tests/ipc/checkpoint/fixture.h"
 
@@ -38,7 +36,7 @@ static void every_dtype_and_shape_is_created_again(void **state)
         fill_view(variable_view(*state, names[i], shapes[i]), i);
     assert_ok(save_step(*state, 1));
     assert_ok(restore_step(other, SHOAL_NEWEST));
-    assert_int_equal(stats_of(other).objects, stats_of(*state).objects);
+    assert_int_equal(stats_of(other).objects, stats_of(*state).objects - 1) /* the snapshot */;
     for (shoal_dtype dtype = SHOAL_BOOL; dtype <= SHOAL_FLOAT8_E5M2; dtype++) {
         assert_int_equal(variable_view(other, shoal_dtype_name(dtype), NULL).dtype, dtype);
         assert_true(holds(other, shoal_dtype_name(dtype), dtype));
@@ -51,7 +49,6 @@ static void every_dtype_and_shape_is_created_again(void **state)
     shoal_domain_close(other);
 }
 
-/* Reads the file as the documentation describes it, with none of Shoal's code. */
 static void restore_writes_in_place_and_spares_the_rest(void **state)
 {
     const shoal_variable_options *unsaved =
@@ -90,7 +87,7 @@ static void any_name_and_any_metadata_survive(void **state)
     };
     shoal_metadata pairs[ARRAY_SIZE(texts) + 1] = {{"", ""}};
     shoal_domain *other = fresh_domain(64 * MiB);
-    shoal_checkpoint *restored;
+    shoal_restored *restored;
     shoal_workqueue *queue;
 
     memset(longest, 0xc0, SHOAL_MAX_NAME);
@@ -107,14 +104,14 @@ static void any_name_and_any_metadata_survive(void **state)
     assert_ok(shoal_checkpoint_restore(other, FOLDER, SHOAL_NEWEST, NULL, &restored));
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
         assert_true(holds(other, texts[i], i));
-    assert_int_equal(info_of(restored).step, 3);
-    assert_int_equal(info_of(restored).metadata_count, ARRAY_SIZE(pairs));
+    assert_int_equal(restored->step, 3);
+    assert_int_equal(restored->metadata_count, ARRAY_SIZE(pairs));
     for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
-        assert_string_equal(info_of(restored).metadata[i].key, pairs[i].key);
-        assert_string_equal(shoal_checkpoint_metadata(restored, pairs[i].key), pairs[i].value);
+        assert_string_equal(restored->metadata[i].key, pairs[i].key);
+        assert_string_equal(shoal_restored_metadata(restored, pairs[i].key), pairs[i].value);
     }
-    assert_null(shoal_checkpoint_metadata(restored, "absent"));
-    shoal_checkpoint_close(restored);
+    assert_null(shoal_restored_metadata(restored, "absent"));
+    shoal_restored_free(restored);
     shoal_domain_close(other);
 }
 

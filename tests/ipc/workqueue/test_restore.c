@@ -62,7 +62,8 @@ static void assert_starts_afresh_only_if_asked(shoal_domain *domain, const char 
     assert_error(restore_step(domain, 1), SHOAL_ERR_MISMATCH, words);
     ack(queue, lease);
     assert_ok(shoal_checkpoint_restore(
-        domain, FOLDER, 1, SHOAL_OPTIONS(restore, .restart_changed_queues = true), NULL));
+        domain, FOLDER, 1,
+        SHOAL_OPTIONS(restore, .roll_back = true, .restart_changed_queues = true), NULL));
     assert_int_equal(info_of(queue).acknowledged, 0);
     assert_int_equal(take(queue).item, lease.item);
     delete_queue(domain, queue);
@@ -97,7 +98,8 @@ static void another_list_seed_or_slicing_is_an_error(void **state)
     /* Asking costs a queue that has not changed nothing. */
     queue = open_with(*state, &saved);
     assert_ok(shoal_checkpoint_restore(
-        *state, FOLDER, 1, SHOAL_OPTIONS(restore, .restart_changed_queues = true), NULL));
+        *state, FOLDER, 1,
+        SHOAL_OPTIONS(restore, .roll_back = true, .restart_changed_queues = true), NULL));
     assert_int_equal(info_of(queue).acknowledged, 1);
     shoal_workqueue_close(queue);
 }

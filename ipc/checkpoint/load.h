@@ -1,0 +1,28 @@
+/* One checkpoint on its way into a domain: read, verified and checked, and then applied. */
+#pragma once
+
+#include "ipc/checkpoint/file/reader.h"
+#include "ipc/checkpoint/kinds.h"
+#include "ipc/checkpoint/snapshot.h"
+
+/* Zeroed but for the first two, it is empty. */
+struct load {
+    shoal_domain *domain;
+    const shoal_restore_options *options;
+    struct target *targets;
+    size_t target_count;
+    struct snapshot stage; /* holds verified data, if it is idle */
+    uint64_t objects;      /* that load_apply() restored */
+    bool overwriting;      /* it has begun to */
+};
+
+/*
+ * With the turn. Changes no object. `checkpoint` is NULL if the manifest's tensors are in memory.
+ * Both must last until load_clear(), which is needed even if this fails.
+ */
+int load_prepare(struct load *load, shoal_checkpoint *checkpoint, const struct manifest *manifest);
+
+/* Under a cut. A failure leaves the domain as it was, unless `overwriting` is set. */
+int load_apply(struct load *load);
+
+void load_clear(struct load *load);

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <stddef.h>
+
+/*
+ * memcpy() for a part of something far larger than the cache, which memcpy() would take for a small
+ * copy. The stores are ordered before whatever the caller stores next.
+ */
+void *copy_past_cache(void *to, const void *from, size_t size);
