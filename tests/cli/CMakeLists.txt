@@ -5,7 +5,7 @@ if(TARGET shoal_cli)
     add_dependencies(shoal_test_program shoal_cli)
 endif()
 
-foreach(test commands run)
+foreach(test checkpoint commands run)
     target_link_libraries(test_cli_${test} PRIVATE shoal_test_program)
 endforeach()
 target_sources(test_cli_placement PRIVATE "${PROJECT_SOURCE_DIR}/cli/launch/placement.c")

@@ -32,6 +32,11 @@ static struct checksum_text header_checksum(struct header header)
                                     hash_bytes(header.bytes, CHECKSUM_OFFSET, 0)));
 }
 
+void header_seal(struct header header)
+{
+    memcpy(header.bytes + CHECKSUM_OFFSET, header_checksum(header).text, CHECKSUM_DIGITS);
+}
+
 /* Jansson's setters take a NULL object or value as a failure, so one test covers a whole step. */
 static int encode_record(const struct record *record, json_t *objects)
 {
@@ -131,7 +136,7 @@ static int frame(const char *json, size_t alignment, struct header *header)
     memcpy(bytes, &length, LENGTH_BYTES);
     memset(mempcpy(bytes + LENGTH_BYTES, json, json_bytes), ' ', length - json_bytes);
     *header = (struct header){bytes, size};
-    memcpy(bytes + CHECKSUM_OFFSET, header_checksum(*header).text, CHECKSUM_DIGITS);
+    header_seal(*header);
     return 0;
 }
 

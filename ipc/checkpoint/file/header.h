@@ -27,6 +27,9 @@ int header_encode(const struct manifest *manifest, size_t alignment, struct head
 /* That size alone. It refuses what header_encode() would: a key that comes twice, or too many. */
 int header_measure(const struct manifest *manifest, size_t alignment, size_t *size);
 
+/* Writes its checksum into it. */
+void header_seal(struct header header);
+
 /* Whether it begins as those that Shoal writes do. */
 bool header_is_signed(struct header header);
 

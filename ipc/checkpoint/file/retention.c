@@ -4,7 +4,8 @@
  * synced between the removal of a delta and that of its base.
  *
  * A file with a damaged header is of no use, and does not count as one that is kept. One that
- * cannot be read for another reason might need any other, so then nothing is removed.
+ * cannot be read for another reason may be a base, or need any lower step, so it stays and so do
+ * those.
  */
 #include "ipc/checkpoint/file/retention.h"
 
@@ -21,6 +22,7 @@ struct file {
     struct lineage lineage; /* with no id if the header is damaged */
     bool spare;             /* called base-ID */
     bool stays;
+    bool unreadable;
 };
 
 struct survey {
@@ -36,19 +38,17 @@ static bool needs(const struct lineage *lineage, struct checkpoint_ref base)
     return false;
 }
 
-static int survey_add(struct survey *survey, int directory, struct file_name name, uint64_t step,
-                      bool spare)
+static void survey_add(struct survey *survey, int directory, struct file_name name, uint64_t step,
+                       bool spare)
 {
     struct file *file = &survey->files[survey->count++];
     int rc = lineage_read(directory, name.text, &file->lineage);
 
     file->name = name;
     file->spare = spare;
-    if (rc && rc != SHOAL_ERR_CORRUPT && rc != SHOAL_ERR_NOT_FOUND)
-        return fail_within(rc, "cannot tell which bases %s needs", name.text);
+    file->unreadable = rc && rc != SHOAL_ERR_CORRUPT && rc != SHOAL_ERR_NOT_FOUND;
     if (rc || (!spare && file->lineage.self.step != step))
         file->lineage = (struct lineage){.self.step = step};
-    return 0;
 }
 
 /* Of two names for one save, the step's own comes first. */
@@ -65,17 +65,15 @@ static int highest_first(const void *left, const void *right)
 static int survey_take(struct survey *survey, int directory, struct listing steps,
                        struct listing ids)
 {
-    int rc = 0;
-
     if (!(survey->files = calloc(steps.count + ids.count + 1, sizeof(*survey->files))))
         return fail_no_heap();
-    for (size_t i = 0; !rc && i < steps.count; i++)
-        rc = survey_add(survey, directory, checkpoint_file_name(steps.numbers[i]), steps.numbers[i],
-                        false);
-    for (size_t i = 0; !rc && i < ids.count; i++)
-        rc = survey_add(survey, directory, base_file_name(ids.numbers[i]), 0, true);
+    for (size_t i = 0; i < steps.count; i++)
+        survey_add(survey, directory, checkpoint_file_name(steps.numbers[i]), steps.numbers[i],
+                   false);
+    for (size_t i = 0; i < ids.count; i++)
+        survey_add(survey, directory, base_file_name(ids.numbers[i]), 0, true);
     qsort(survey->files, survey->count, sizeof(*survey->files), highest_first);
-    return rc;
+    return 0;
 }
 
 static size_t count_later(struct listing steps, uint64_t step)
@@ -87,21 +85,27 @@ static size_t count_later(struct listing steps, uint64_t step)
     return count;
 }
 
-/* In doubt, it is. */
-static int is_needed(int directory, struct checkpoint_ref save, bool *needed)
+/* Whether a later step needs the present save of `step`; in doubt, one does. */
+static int is_needed(int directory, uint64_t step, struct lineage *old, bool *needed)
 {
     struct listing steps;
     int rc = directory_list_steps(directory, &steps);
+    size_t count = count_later(steps, step);
 
     *needed = false;
-    for (size_t i = count_later(steps, save.step); !*needed && i--;) {
+    if (count && count < steps.count && steps.numbers[count] == step)
+        rc = lineage_read(directory, checkpoint_file_name(step).text, old);
+    else
+        count = 0;
+    while (!rc && !*needed && count--) {
         struct lineage later;
-        int status = lineage_read(directory, checkpoint_file_name(steps.numbers[i]).text, &later);
+        int status =
+            lineage_read(directory, checkpoint_file_name(steps.numbers[count]).text, &later);
 
-        *needed = status ? status != SHOAL_ERR_CORRUPT : needs(&later, save);
+        *needed = status ? status != SHOAL_ERR_CORRUPT : needs(&later, old->self);
     }
     free(steps.numbers);
-    return rc;
+    return rc == SHOAL_ERR_NOT_FOUND || rc == SHOAL_ERR_CORRUPT ? 0 : rc;
 }
 
 int retention_spare_base(int directory, uint64_t step)
@@ -109,14 +113,12 @@ int retention_spare_base(int directory, uint64_t step)
     struct file_name name = checkpoint_file_name(step), spare;
     struct lineage old;
     bool needed;
-    int rc = lineage_read(directory, name.text, &old);
+    int rc = is_needed(directory, step, &old, &needed);
 
-    if (rc == SHOAL_ERR_NOT_FOUND || rc == SHOAL_ERR_CORRUPT)
-        return 0;
     if (rc)
         return fail_within(rc, "cannot tell whether a delta needs %s", name.text);
-    if ((rc = is_needed(directory, old.self, &needed)) || !needed)
-        return rc;
+    if (!needed)
+        return 0;
     spare = base_file_name(old.self.id);
     if (!linkat(directory, name.text, directory, spare.text, 0) || errno == EEXIST)
         return directory_sync(directory);
@@ -132,7 +134,7 @@ static bool needed_by(const struct file *from, const struct file *to, bool stays
                       const struct file *file)
 {
     for (; from < to; from++)
-        if (from->stays == stays && needs(&from->lineage, file->lineage.self))
+        if (from->stays == stays && (from->unreadable || needs(&from->lineage, file->lineage.self)))
             return true;
     return false;
 }
@@ -143,14 +145,16 @@ static void choose(struct survey survey, uint64_t step, uint32_t keep, bool remo
 
     for (struct file *file = survey.files; file < survey.files + survey.count; file++) {
         if (file->spare) {
-            file->stays = false;
+            file->stays = file->unreadable;
         } else if (file->lineage.self.step > step) {
             file->stays = !remove_later;
         } else {
-            file->stays = !keep || kept < keep;
+            file->stays = !keep || kept < keep || file->unreadable;
             kept += file->lineage.self.id != 0;
         }
-        if (!file->stays)
+        /* A save that failed may have given it a second name, and left it the first. */
+        if (!file->stays && !(file->spare && file > survey.files &&
+                              file[-1].lineage.self.id == file->lineage.self.id))
             file->stays = needed_by(survey.files, file, true, file);
     }
 }
