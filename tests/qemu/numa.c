@@ -259,6 +259,34 @@ static void assert_objects_placed(shoal_domain *domain, shoal_placement placemen
     assert_ok(shoal_domain_delete(domain, "variable"));
 }
 
+static void shards_go_round_the_nodes_that_have_cpus(void **state)
+{
+    const shoal_partitioner five = {.kind = SHOAL_PARTITION_FIXED, .shards = 5};
+    shoal_variable *parts[2];
+    int nodes[CPUS], count = 0;
+
+    for (int cpu = 0; cpu < CPUS; cpu++)
+        if (machine->node_of_cpu[cpu] != FORBIDDEN &&
+            (!count || nodes[count - 1] != machine->node_of_cpu[cpu]))
+            nodes[count++] = machine->node_of_cpu[cpu];
+    assert_that(count);
+    assert_ok(
+        shoal_variable_open(*state, "variable",
+                            SHOAL_OPTIONS(variable, .ndim = 1, .shape = {500000},
+                                          .partitioner = five, .optimizer.kind = SHOAL_ADAGRAD),
+                            &parts[0]));
+    assert_ok(shoal_variable_slot(parts[0], "accumulator", &parts[1]));
+    for (size_t part = 0; part < ARRAY_SIZE(parts); part++) {
+        for (int i = 0; i < five.shards; i++) {
+            shoal_shard shard = {.size = sizeof(shard)};
+
+            assert_ok(shoal_variable_shard(parts[part], i, &shard));
+            assert_placed(shard.view.data, shard.view.bytes, machine->memory_for[nodes[i % count]]);
+        }
+        shoal_variable_close(parts[part]);
+    }
+}
+
 static void rings_and_other_objects_are_placed(void **state)
 {
     for (int node = 0; node < machine->nodes; node++) {
@@ -342,6 +370,7 @@ int main(int argc, char **argv)
         sandbox_test(reused_memory_moves),
         domain_test(reserved_memory_serves_only_its_node),
         domain_test(rings_and_other_objects_are_placed),
+        domain_test(shards_go_round_the_nodes_that_have_cpus),
         domain_test(the_first_touch_does_not_decide),
         sandbox_test(a_file_is_placed_too),
     };

@@ -52,6 +52,7 @@ struct shoal_variable {
     bool is_part; /* the handle shows one shard or one slot, as its only plane */
     uint32_t plane_count;
     struct plane planes[MAX_PLANES];
+    _Atomic(struct distinct *) room; /* for summing repeated rows */
 };
 
 static inline struct variable_body *body_of(const shoal_variable *variable)

@@ -96,8 +96,10 @@ void handle_let_go(shoal_variable *variable)
 
 void shoal_variable_close(shoal_variable *variable)
 {
-    if (variable)
-        handle_let_go(variable);
+    if (!variable)
+        return;
+    handle_let_go(variable);
+    free(load_relaxed(&variable->room));
     free(variable);
 }
 
@@ -221,25 +223,21 @@ int shoal_variable_list(shoal_domain *domain, const char *scope,
                         void (*visit)(const shoal_variable_info *info, void *context),
                         void *context)
 {
+    struct object object;
     int rc = domain_enter(domain);
 
     if (!rc && !visit)
         return fail_null("visit");
-    for (uint32_t index = 0; !rc && index < names_count(domain); index++) {
-        shoal_variable_info info = {0};
-        struct object object;
+    for (uint32_t index = 0;
+         !rc && !(rc = object_pin_next(domain, &variable_kind, &index, &object));) {
+        const struct variable_body *body = object.body;
+        shoal_variable_info info = describe(&object, &body->layout, false);
 
-        if ((rc = object_pin(domain, &variable_kind, index, &object))) {
-            rc = rc == SHOAL_ERR_NOT_FOUND ? 0 : rc;
-            continue;
-        }
-        if (object_read_name(&object) && scope_contains(scope ? scope : "", object.name))
-            info = describe(&object, &((const struct variable_body *)object.body)->layout, false);
         object_unpin(&object);
-        if (info.size)
+        if (scope_contains(scope ? scope : "", info.name))
             visit(&info, context);
     }
-    return rc;
+    return rc == SHOAL_END ? 0 : rc;
 }
 
 bool variable_is_saved(const struct object *variable)

@@ -1,6 +1,6 @@
 /* Optimizers on dense variables. */
 #include "ipc/store/dense/body.h"
-#include "ipc/store/repeats.h"
+#include "ipc/store/distinct.h"
 
 /* Stretches of equal width, which are fetched as they are added and updated together. */
 struct batch {
@@ -117,23 +117,25 @@ int shoal_variable_apply(shoal_variable *variable, const float *gradient, uint64
 int shoal_variable_apply_rows(shoal_variable *variable, const int64_t *ids, size_t count,
                               const float *gradients, uint64_t step)
 {
+    struct distinct *distinct;
     struct writing writing;
-    struct summed summed;
     struct batch batch;
     int rc;
 
     if ((rc = enter_optimized(variable, __func__)) ||
         (rc = rows_check(variable, ids, count, gradients)) ||
-        (rc = summed_make(ids, count, gradients, variable->planes[0].layout.width, &summed)))
+        (rc = distinct_begin(&variable->room, count, variable->planes[0].layout.width, &distinct)))
         return rc;
+    for (size_t i = 0; i < count; i++)
+        distinct_add(distinct, ids[i], gradients + i * distinct->width, 1);
     if (!(rc = writing_begin(variable, false, &writing))) {
         start(&batch, variable, step);
-        for (size_t i = 0; i < summed.count; i++)
-            add_row(&batch, summed.rows[i].id, summed.rows[i].gradient);
+        for (size_t i = 0; i < distinct->count; i++)
+            add_row(&batch, distinct->keys[i], distinct->rows[i]);
         flush(&batch);
         writing_end(&writing);
     }
-    summed_free(&summed);
+    distinct_end(&variable->room, distinct);
     return rc;
 }
 

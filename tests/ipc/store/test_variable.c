@@ -3,38 +3,10 @@
 #include <unistd.h>
 
 #include "ipc/store/variable.h"
-#include "tests/support/support.h"
+#include "tests/ipc/store/variables.h"
 
-#define OPTIONS(...) SHOAL_OPTIONS(variable, __VA_ARGS__)
 #define RACERS 8
 #define LENGTH 100000
-
-static shoal_variable *open_variable(shoal_domain *domain, const char *name,
-                                     const shoal_variable_options *options)
-{
-    shoal_variable *variable = NULL;
-
-    assert_ok(shoal_variable_open(domain, name, options, &variable));
-    return variable;
-}
-
-static shoal_tensor_info view_of(shoal_variable *variable)
-{
-    shoal_tensor_info view;
-
-    assert_ok(shoal_variable_view(variable, &view));
-    return view;
-}
-
-static int try_open(shoal_domain *domain, const char *name, const shoal_variable_options *options)
-{
-    shoal_variable *variable = NULL;
-    int rc = shoal_variable_open(domain, name, options, &variable);
-
-    assert_that(!rc == !!variable);
-    shoal_variable_close(variable);
-    return rc;
-}
 
 static void modes_decide_between_creating_and_joining(void **state)
 {
@@ -238,6 +210,32 @@ static void another_starts_afresh_if_the_initialiser_is_killed(void **state)
     assert_int_equal(stats_of(*state).tensors, 1);
 }
 
+static void impatient_racer(void *argument)
+{
+    shoal_domain *domain;
+
+    assert_ok(shoal_domain_open("test", SHOAL_OPTIONS(domain, .timeout = SHOAL_MILLISECONDS(200)),
+                                &domain));
+    open_counted(domain, argument);
+}
+
+static void a_live_creator_is_waited_for_however_slow(void **state)
+{
+    struct race *race = shared_memory(sizeof(*race));
+    pid_t first, second;
+
+    race->first_hangs = true;
+    turn_pass(&race->start, 1);
+    first = child_start(racer, race);
+    turn_await(&race->runs, 1);
+    assert_error(try_open(*state, "v", OPTIONS(.timeout = SHOAL_MILLISECONDS(5))), SHOAL_TIMED_OUT,
+                 "its creation");
+    second = child_start(impatient_racer, race);
+    usleep(500000);
+    child_kill(first);
+    child_join(second);
+}
+
 static void views_and_tensors_survive_deletion(void **state)
 {
     const shoal_variable_options *options =
@@ -355,6 +353,7 @@ int main(void)
         domain_test(it_lies_on_the_node_that_was_asked_for),
         domain_test(one_of_the_racers_initialises_it),
         domain_test(another_starts_afresh_if_the_initialiser_is_killed),
+        domain_test(a_live_creator_is_waited_for_however_slow),
         domain_test(views_and_tensors_survive_deletion),
         domain_test(a_forked_child_writes_through_an_inherited_view),
         domain_test(opening_never_fails_for_a_deletion_beside_it),
