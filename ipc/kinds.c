@@ -9,6 +9,8 @@ extern const struct object_kind workqueue_kind;
 extern const struct object_kind rendezvous_kind;
 extern const struct object_kind group_kind;
 extern const struct object_kind variable_kind;
+extern const struct object_kind executor_kind;
+extern const struct object_kind pool_kind;
 extern const struct object_kind table_kind;
 extern const struct object_kind registry_kind;
 
@@ -17,6 +19,7 @@ static const struct object_kind *const kinds[KIND_LIMIT] = {
     [KIND_WORKQUEUE] = &workqueue_kind, [KIND_RENDEZVOUS] = &rendezvous_kind,
     [KIND_GROUP] = &group_kind,         [KIND_VARIABLE] = &variable_kind,
     [KIND_TABLE] = &table_kind,         [KIND_REGISTRY] = &registry_kind,
+    [KIND_EXECUTOR] = &executor_kind,   [KIND_POOL] = &pool_kind,
 };
 
 static uint64_t fingerprint(void)

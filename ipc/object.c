@@ -365,6 +365,8 @@ static int finish_deleting(shoal_domain *domain, const struct listing *listing)
     if (rc && rc != SHOAL_ERR_NOT_FOUND)
         return rc;
     if (!rc) {
+        if (object.kind->deleted)
+            object.kind->deleted(&object);
         discard_contents(&object);
         hold_release(object.heap, object.pin);
     }

@@ -25,6 +25,8 @@ enum kind_id {
     KIND_REGISTRY,
     KIND_TABLE,
     KIND_SNAPSHOT,
+    KIND_EXECUTOR,
+    KIND_POOL,
     KIND_LIMIT,
 };
 
@@ -51,6 +53,8 @@ struct object_kind {
      * words that name `dead`, and those by compare-and-swap.
      */
     void (*recover)(const struct object *object, shoal_peer dead);
+    /* Called at least once after its name has gone, if the kind has each_hold(). */
+    void (*deleted)(const struct object *object);
     /*
      * Only reads. The caller may be an observer, under whom the body can be freed and reused, so
      * this and each_hold() read their geometry once and test it against object->size.

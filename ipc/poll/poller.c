@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "ipc/poll/descriptor.h"
+#include "ipc/poll/job.h"
 #include "ipc/poll/ready.h"
 #include "ipc/rendezvous/line.h"
 #include "shm/base/clock.h"
@@ -32,6 +33,7 @@ struct call {
 };
 
 TAILQ_HEAD(calls, call);
+TAILQ_HEAD(jobs, job);
 
 struct shoal_poller {
     shoal_domain *domain;
@@ -48,6 +50,7 @@ struct shoal_poller {
     size_t next_source;   /* to be looked at first */
     struct calls pending; /* newest first */
     struct calls due;     /* oldest first */
+    struct jobs jobs, due_jobs;
 };
 
 static int enter(const shoal_poller *poller)
@@ -61,7 +64,7 @@ static int enter(const shoal_poller *poller)
     return 0;
 }
 
-static int enter_with(const shoal_poller *poller, const void *handle)
+int poller_enter_with(const shoal_poller *poller, const void *handle)
 {
     const struct object *object = handle;
     int rc;
@@ -95,6 +98,8 @@ int shoal_poller_open(shoal_domain *domain, const shoal_poller_options *given,
     pthread_mutex_init(&poller->mutex, NULL);
     TAILQ_INIT(&poller->pending);
     TAILQ_INIT(&poller->due);
+    TAILQ_INIT(&poller->jobs);
+    TAILQ_INIT(&poller->due_jobs);
     domain_ref(domain, 1);
     *opened = poller;
     return 0;
@@ -147,7 +152,7 @@ static int append_source(shoal_poller *poller)
 
 static int add(shoal_poller *poller, struct source source)
 {
-    int rc = enter_with(poller, source.handle);
+    int rc = poller_enter_with(poller, source.handle);
     size_t index;
 
     if (rc)
@@ -203,7 +208,7 @@ int shoal_rendezvous_recv_async(shoal_rendezvous *rendezvous, const void *key, s
                                 shoal_recv_callback *done, void *context)
 {
     struct call *call;
-    int rc = done ? enter_with(poller, rendezvous) : fail_null("the callback");
+    int rc = done ? poller_enter_with(poller, rendezvous) : fail_null("the callback");
 
     if (rc)
         return rc;
@@ -224,6 +229,13 @@ int shoal_rendezvous_recv_async(shoal_rendezvous *rendezvous, const void *key, s
     TAILQ_INSERT_HEAD(&poller->pending, call, link);
     announce(poller);
     return 0;
+}
+
+void poller_add_job(shoal_poller *poller, struct job *job)
+{
+    pthread_mutex_lock(&poller->mutex);
+    TAILQ_INSERT_TAIL(&poller->jobs, job, link);
+    announce(poller);
 }
 
 /* Given a bell, these first have it watch what they look at. */
@@ -249,7 +261,8 @@ static bool has_work(shoal_poller *poller, bool with_sources, struct waiter *wai
     bool found;
 
     pthread_mutex_lock(&poller->mutex);
-    found = atomic_load(&poller->closed) || !TAILQ_EMPTY(&poller->due);
+    found = atomic_load(&poller->closed) || !TAILQ_EMPTY(&poller->due) ||
+            !TAILQ_EMPTY(&poller->due_jobs);
     for (size_t i = 0; with_sources && i < poller->source_count && !found; i++) {
         const struct source *source = &poller->sources[i];
 
@@ -261,6 +274,10 @@ static bool has_work(shoal_poller *poller, bool with_sources, struct waiter *wai
     for (struct call *call = TAILQ_FIRST(&poller->pending); call && !found;
          call = TAILQ_NEXT(call, link))
         found = receive_is_ready(&call->receive, bell);
+    for (struct job *job = TAILQ_FIRST(&poller->jobs); job && !found; job = TAILQ_NEXT(job, link)) {
+        found = job->is_over(job, bell);
+        waiter->last_probe = &poller->last_probe;
+    }
     pthread_mutex_unlock(&poller->mutex);
     return found;
 }
@@ -306,6 +323,47 @@ static struct call *next_due(shoal_poller *poller)
     return call;
 }
 
+static void make_due(shoal_poller *poller, struct job *job)
+{
+    struct job *before = TAILQ_LAST(&poller->due_jobs, jobs);
+
+    TAILQ_REMOVE(&poller->jobs, job, link);
+    while (before && before->order > job->order)
+        before = TAILQ_PREV(before, jobs, link);
+    if (before)
+        TAILQ_INSERT_AFTER(&poller->due_jobs, before, job, link);
+    else
+        TAILQ_INSERT_HEAD(&poller->due_jobs, job, link);
+}
+
+/* Until a pass finds none, or a job that ended behind the pass would come after later ones. */
+static void collect_jobs(shoal_poller *poller)
+{
+    pthread_mutex_lock(&poller->mutex);
+    for (bool again = true; again;) {
+        again = false;
+        for (struct job *job = TAILQ_FIRST(&poller->jobs), *next; job; job = next) {
+            next = TAILQ_NEXT(job, link);
+            if (job->is_over(job, NULL) || atomic_load(&poller->closed)) {
+                make_due(poller, job);
+                again = true;
+            }
+        }
+    }
+    pthread_mutex_unlock(&poller->mutex);
+}
+
+static struct job *next_due_job(shoal_poller *poller)
+{
+    struct job *job;
+
+    pthread_mutex_lock(&poller->mutex);
+    if ((job = TAILQ_FIRST(&poller->due_jobs)))
+        TAILQ_REMOVE(&poller->due_jobs, job, link);
+    pthread_mutex_unlock(&poller->mutex);
+    return job;
+}
+
 /* One at a time, so that a callback that polls keeps the order. False if there were none. */
 static bool run_callbacks(shoal_poller *poller)
 {
@@ -316,6 +374,9 @@ static bool run_callbacks(shoal_poller *poller)
         call->done(receive_result(&call->receive), &call->message, call->context);
         free(call);
     }
+    collect_jobs(poller);
+    for (struct job *job; (job = next_due_job(poller)); ran = true)
+        job->complete(job);
     return ran;
 }
 

@@ -1,0 +1,127 @@
+/*
+ * Which nodes are ancestors of which. No way is known to answer any number of such questions in
+ * linear time, so there are three steps. The first two are linear, and settle a parent, and an
+ * ancestor in the tree that joins each node to its latest parent. What is left takes one pass for
+ * every 64 ancestors asked about, over just the nodes that lie between.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "ipc/executor/plan.h"
+
+/* A node's descendants in the tree are numbered from `first`, itself, to `first + size - 1`. */
+struct branch {
+    uint32_t parent, first, size, used;
+};
+
+static void grow_tree(const struct plan *plan, struct branch *tree)
+{
+    uint32_t roots = 0;
+
+    for (uint32_t node = plan_sink(plan) + 1; node--;) {
+        tree[node].parent = NONE;
+        tree[node].size++;
+        for_each_in(plan->links, plan->nodes[node].parents, parent)
+            if (tree[node].parent == NONE || *parent > tree[node].parent)
+                tree[node].parent = *parent;
+        if (tree[node].parent != NONE)
+            tree[tree[node].parent].size += tree[node].size;
+    }
+    for (uint32_t node = 0; node <= plan_sink(plan); node++) {
+        uint32_t *used = tree[node].parent == NONE ? &roots : &tree[tree[node].parent].used;
+
+        tree[node].first = *used;
+        tree[node].used = *used + 1;
+        *used += tree[node].size;
+    }
+}
+
+/* Sorts by counting, from `from` into `to`. `starts` has room for every node and one more. */
+static void sort_by(bool ancestor, const struct question *from, struct question *to, size_t count,
+                    uint64_t *starts, uint32_t nodes)
+{
+    memset(starts, 0, (nodes + 1) * sizeof(*starts));
+    for (size_t i = 0; i < count; i++)
+        starts[(ancestor ? from[i].ancestor : from[i].node) + 1]++;
+    for (uint32_t node = 0; node < nodes; node++)
+        starts[node + 1] += starts[node];
+    for (size_t i = 0; i < count; i++)
+        to[starts[ancestor ? from[i].ancestor : from[i].node]++] = from[i];
+}
+
+/* The questions come by node. */
+static void answer_quickly(const struct plan *plan, struct branch *tree, struct question *questions,
+                           size_t count)
+{
+    for (uint32_t node = 0; node <= plan_sink(plan); node++)
+        tree[node].used = NONE;
+    for (struct question *asked = questions; asked < questions + count; asked++) {
+        const struct branch *above = &tree[asked->ancestor];
+
+        if (asked == questions || asked[-1].node != asked->node)
+            for_each_in(plan->links, plan->nodes[asked->node].parents, parent)
+                tree[*parent].used = asked->node;
+        asked->yes = above->used == asked->node ||
+                     tree[asked->node].first - above->first - 1 < above->size - 1;
+    }
+}
+
+static bool is_open(const struct question *question)
+{
+    return !question->yes && question->ancestor < question->node;
+}
+
+/* The questions come by ancestor, and the first is open. Returns how many it has dealt with. */
+static size_t answer_in_one_pass(const struct plan *plan, struct question *questions, size_t count,
+                                 uint64_t *reached)
+{
+    uint32_t ancestors[64], known = 0, first = questions->ancestor, last = first;
+    size_t end = 0;
+
+    for (; end < count; end++) {
+        if (!is_open(&questions[end]))
+            continue;
+        if (!known || ancestors[known - 1] != questions[end].ancestor) {
+            if (known == ARRAY_SIZE(ancestors))
+                break;
+            ancestors[known++] = questions[end].ancestor;
+        }
+        last = (uint32_t)max_u64(last, questions[end].node);
+    }
+    memset(reached + first, 0, (last - first + 1) * sizeof(*reached));
+    for (uint32_t bit = 0; bit < known; bit++)
+        reached[ancestors[bit]] = UINT64_C(1) << bit;
+    for (uint32_t node = first; node <= last; node++)
+        for_each_in(plan->links, plan->nodes[node].parents, parent)
+            reached[node] |= *parent >= first ? reached[*parent] : 0;
+    for (size_t i = 0, bit = 0; i < end; i++) {
+        if (!is_open(&questions[i]))
+            continue;
+        bit += ancestors[bit] != questions[i].ancestor;
+        questions[i].yes = reached[questions[i].node] >> bit & 1;
+    }
+    return end;
+}
+
+int plan_answer(const struct plan *plan, struct question *questions, size_t count)
+{
+    uint32_t nodes = plan_sink(plan) + 1;
+    struct branch *tree = calloc(nodes, sizeof(*tree));
+    uint64_t *words = calloc((size_t)nodes + 1, sizeof(*words));
+    struct question *by_node = calloc(count + 1, sizeof(*by_node));
+    int rc = tree && words && by_node ? 0 : fail_no_heap();
+
+    if (!rc) {
+        grow_tree(plan, tree);
+        sort_by(false, questions, by_node, count, words, nodes);
+        answer_quickly(plan, tree, by_node, count);
+        sort_by(true, by_node, questions, count, words, nodes);
+        for (size_t i = 0; i < count;)
+            i += is_open(&questions[i]) ? answer_in_one_pass(plan, questions + i, count - i, words)
+                                        : 1;
+    }
+    free(tree);
+    free(words);
+    free(by_node);
+    return rc;
+}
