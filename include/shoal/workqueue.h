@@ -70,6 +70,7 @@ typedef struct shoal_workqueue_info {
     uint64_t acknowledged;
     uint64_t set_aside;
     uint64_t appended;
+    uint32_t max_attempts;
     size_t read_size; /* a buffer of this size can read any item */
     bool sealed;      /* nothing more can be appended */
 } shoal_workqueue_info;

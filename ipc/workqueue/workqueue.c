@@ -187,6 +187,7 @@ int shoal_workqueue_describe(shoal_workqueue *queue, shoal_workqueue_info *out)
         .acknowledged = handed_out - survey.outstanding - survey.set_aside,
         .set_aside = survey.set_aside,
         .appended = tail.position - config->total,
+        .max_attempts = config->max_attempts,
         .read_size = works_read_size(config),
         .sealed = tail.sealed,
     };

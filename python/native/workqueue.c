@@ -28,6 +28,7 @@ static const struct field info_fields[] = {
     FIELD(shoal_workqueue_info, acknowledged),
     FIELD(shoal_workqueue_info, set_aside),
     FIELD(shoal_workqueue_info, appended),
+    FIELD(shoal_workqueue_info, max_attempts),
     FIELD(shoal_workqueue_info, sealed),
     {0},
 };

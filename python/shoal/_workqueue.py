@@ -6,8 +6,9 @@ import contextlib
 import math
 import operator
 import os
+import threading
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, SupportsIndex
 
 from shoal import _native
 from shoal._errors import Drained, InvalidError, StaleError
@@ -31,6 +32,7 @@ class WorkQueueInfo(NamedTuple):
     set_aside: int
     appended: int
     sealed: bool
+    max_attempts: int
 
 
 class Slice(NamedTuple):
@@ -107,6 +109,20 @@ class Work(Lease):
                 self.release()
 
 
+class Keeper(Protocol):
+    """Takes and acknowledges for a dataset, so that a loader can hold acknowledgements back."""
+
+    def take(self, queue: WorkQueue, timeout: float | None) -> Work | None: ...
+    def ack(self, queue: WorkQueue, lease: Lease) -> None: ...
+
+
+class _Keeping(threading.local):
+    keeper: Keeper | None = None  # set on the class, it serves every thread
+
+
+keeping = _Keeping()
+
+
 class WorkQueue(_native.WorkQueue, Object):
     """Hands out items to whoever asks first; see `Domain.work_queue`.
 
@@ -145,8 +161,17 @@ class WorkQueue(_native.WorkQueue, Object):
         While others hold the last leases it waits, since they may come back. If this process holds
         some itself, or the handle has `never_wait_for_end`, it raises `Drained` instead.
         """
+        if keeping.keeper is not None:
+            return keeping.keeper.take(self, timeout)
         fields = self._take(timeout)
         return None if fields is None else Work(self, fields)
+
+    def ack(self, lease: Lease, /) -> None:
+        """Marks an item done; inside a `shoal.torch.DataLoader`, once the trainer has had it."""
+        if keeping.keeper is not None:
+            keeping.keeper.ack(self, lease)
+        else:
+            super().ack(lease)
 
     async def take_async(self, timeout: float | None = None) -> Work | None:
         """As `take`, for asyncio. Cancelling it loses nothing."""

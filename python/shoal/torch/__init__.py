@@ -1,3 +1,5 @@
 """Shoal for PyTorch: parts that take the place of torch's own. See docs/pytorch.md."""
 
-__all__: list[str] = []
+from shoal.torch._loader import DataLoader, WorkerError
+
+__all__ = ["DataLoader", "WorkerError"]
