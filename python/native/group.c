@@ -291,18 +291,32 @@ static PyObject *group_call(PyObject *self, PyObject *const *args, Py_ssize_t na
     return run(&call, &collective);
 }
 
-static PyObject *group_lost_rank(PyObject *self, UNUSED void *closure)
+static bool describe(PyObject *self, shoal_group_info *info)
 {
-    shoal_group_info info = {.size = sizeof(info)};
     CALL(call);
     shoal_group *group = call_begin(&call, self, &group_service);
     int status;
 
     if (!group)
+        return false;
+    *info = (shoal_group_info){.size = sizeof(*info)};
+    return !(status = shoal_group_describe(group, info)) || raise_status(status);
+}
+
+static PyObject *group_lost_rank(PyObject *self, UNUSED void *closure)
+{
+    shoal_group_info info;
+
+    if (!describe(self, &info))
         return NULL;
-    if ((status = shoal_group_describe(group, &info)))
-        return raise_status(status);
     return info.lost_rank < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(info.lost_rank);
+}
+
+static PyObject *group_lost_by_death(PyObject *self, UNUSED void *closure)
+{
+    shoal_group_info info;
+
+    return describe(self, &info) ? PyBool_FromLong(info.lost_by_death) : NULL;
 }
 
 static PyMethodDef methods[] = {
@@ -343,6 +357,8 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef properties[] = {
     {"lost_rank", group_lost_rank, NULL, "The first rank known to have died or left, or None.",
+     NULL},
+    {"lost_by_death", group_lost_by_death, NULL, "Whether `lost_rank` died, and did not leave.",
      NULL},
     {0},
 };

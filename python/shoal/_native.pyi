@@ -135,6 +135,8 @@ class WorkQueue(Handle):
 class Group(Handle):
     @property
     def lost_rank(self) -> int | None: ...
+    @property
+    def lost_by_death(self) -> bool: ...
     def _call(
         self,
         operation: str,
