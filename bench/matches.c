@@ -55,6 +55,11 @@ const struct match matches[] = {
     MATCH(recovery, "empty", DELAY, "pidfd", pidfd_recovery, .items = 0),
     MATCH(recovery, "100k", DELAY, "pidfd", pidfd_recovery, .items = 100000),
     MATCH(recovery, "1M", DELAY, "pidfd", pidfd_recovery, .items = 1000000),
+    PYTHON_RANKS_MATCH(torch_allreduce, "4 KiB", LATENCY, "gloo", .bytes = 4 * KiB),
+    PYTHON_RANKS_MATCH(torch_allreduce, "1 MiB", LATENCY, "gloo", .bytes = MiB),
+    PYTHON_RANKS_MATCH(torch_allreduce, "64 MiB", LATENCY, "gloo", .bytes = 64 * MiB),
+    PYTHON_RANKS_MATCH(torch_ddp, "10k", LATENCY, "gloo", .items = 1),
+    PYTHON_RANKS_MATCH(torch_ddp, "10M", LATENCY, "gloo", .items = 1),
 };
 
 const size_t match_count = ARRAY_SIZE(matches);
