@@ -1,5 +1,5 @@
-# The data set reader and the network's arithmetic, which all the examples use.
-add_library(shoal_examples STATIC dataset.c idx.c network.c)
+# What all the examples use: the data set reader, the network's arithmetic, and plumbing.
+add_library(shoal_examples STATIC dataset.c idx.c network.c program.c)
 target_include_directories(shoal_examples PUBLIC . PRIVATE "${SHOAL_LIBXXHASH_INCLUDE_DIR}")
 target_compile_definitions(shoal_examples PRIVATE XXH_INLINE_ALL=)
 # These let the compiler vectorise the loops over pixels and weights. None changes a result.

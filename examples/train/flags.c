@@ -1,14 +1,12 @@
 #include "flags.h"
 
-#include <ctype.h>
 #include <err.h>
-#include <errno.h>
 #include <getopt.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#define DEFAULT_DATA "/usr/share/datasets/fashion-mnist"
+#include "program.h"
+
 #define MAX_EPOCHS 1000000
 
 static const char help[] =
@@ -31,19 +29,6 @@ static const char help[] =
     "\n"
     "example: shoal-train --trainers 2 --epochs 20 --checkpoint ckpt\n";
 
-static uint64_t number(const char *what, const char *text, uint64_t low, uint64_t high)
-{
-    char *end;
-    uint64_t value;
-
-    errno = 0;
-    value = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || errno || value < low || value > high)
-        errx(2, "%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", what, low,
-             high, text);
-    return value;
-}
-
 static double seconds(const char *what, const char *text)
 {
     char *end;
@@ -54,13 +39,6 @@ static double seconds(const char *what, const char *text)
     return value;
 }
 
-static const char *folder(const char *what, const char *text)
-{
-    if (!*text)
-        errx(2, "%s needs a folder, not an empty name", what);
-    return text;
-}
-
 static void read_launch(struct flags *flags)
 {
     const char *domain = getenv("SHOAL_DOMAIN"), *rank = getenv("RANK");
@@ -69,13 +47,13 @@ static void read_launch(struct flags *flags)
 
     if (!domain || !rank || !world_size)
         return;
-    ranks = number("WORLD_SIZE", world_size, 1, MAX_WORKERS);
+    ranks = argument_number("WORLD_SIZE", world_size, 1, MAX_WORKERS);
     if (flags->trainers && flags->trainers != ranks)
         errx(2, "--trainers is %u, but each of the launcher's %u ranks is a trainer",
              flags->trainers, ranks);
     flags->launch = domain;
     flags->trainers = ranks;
-    flags->rank = number("RANK", rank, 0, ranks - 1);
+    flags->rank = argument_number("RANK", rank, 0, ranks - 1);
 }
 
 void flags_parse(int argc, char **argv, struct flags *flags)
@@ -97,22 +75,22 @@ void flags_parse(int argc, char **argv, struct flags *flags)
     while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
         switch (option) {
         case 'd':
-            flags->data = folder("--data", optarg);
+            flags->data = argument_folder("--data", optarg);
             break;
         case 'c':
-            flags->checkpoint = folder("--checkpoint", optarg);
+            flags->checkpoint = argument_folder("--checkpoint", optarg);
             break;
         case 'l':
-            flags->loaders = number("--loaders", optarg, 1, MAX_WORKERS);
+            flags->loaders = argument_number("--loaders", optarg, 1, MAX_WORKERS);
             break;
         case 't':
-            flags->trainers = number("--trainers", optarg, 1, MAX_WORKERS);
+            flags->trainers = argument_number("--trainers", optarg, 1, MAX_WORKERS);
             break;
         case 'e':
-            flags->epochs = number("--epochs", optarg, 1, MAX_EPOCHS);
+            flags->epochs = argument_number("--epochs", optarg, 1, MAX_EPOCHS);
             break;
         case 's':
-            flags->seed = number("--seed", optarg, 0, UINT64_MAX);
+            flags->seed = argument_number("--seed", optarg, 0, UINT64_MAX);
             break;
         case 'S':
             flags->save_every = seconds("--save-every", optarg);

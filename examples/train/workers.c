@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "program.h"
 #include "progress.h"
 
 #define MAX_FRUITLESS_DEATHS 10
@@ -84,16 +84,11 @@ static bool is_terminated(void)
     return sigpending(&pending) == 0 && sigismember(&pending, SIGTERM);
 }
 
-static _Noreturn void work(const struct worker *worker, const struct job *parents_job, pid_t parent)
+static _Noreturn void work(const struct worker *worker, const struct job *parents_job)
 {
     struct job job = {.flags = parents_job->flags, .data = parents_job->data};
 
     in_worker = true;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        _exit(1);
-    prctl(PR_SET_NAME, worker->name);
-
     /* The data set is shared by inheritance, but handles are not: each process opens its own. */
     job_open(&job, domain_name);
     if (worker->trains)
@@ -106,12 +101,10 @@ static _Noreturn void work(const struct worker *worker, const struct job *parent
 
 static void start(struct worker *worker, const struct job *job)
 {
-    pid_t parent = getpid(), pid = fork();
+    pid_t pid = process_fork(worker->name);
 
-    if (pid < 0)
-        err(1, "cannot start %s", worker->name);
     if (pid == 0)
-        work(worker, job, parent);
+        work(worker, job);
     worker->pid = pid;
     printf("started %s pid=%d\n", worker->name, pid);
 }

@@ -16,7 +16,7 @@
 #ifndef SHOAL_REGISTRY_H
 #define SHOAL_REGISTRY_H
 
-#include <shoal/tensor.h>
+#include <shoal/executor.h>
 
 /* Lengths in bytes, without the NUL. A name or a version has no ':' and no '/'. */
 #define SHOAL_MAX_PREDICTOR_NAME 127
@@ -181,9 +181,18 @@ typedef struct shoal_server_options {
     uint32_t max_batch;
     uint64_t max_delay;
 
-    /* What shoal_server_serve() runs. Leave it out to use shoal_server_take() alone. */
+    /* What shoal_server_serve() runs: a function, a graph, or for shoal_server_take() neither. */
     shoal_predict_function *function;
     void *context;
+    /*
+     * A graph, whose handle must stay open as long as the server. Each request is one run, and
+     * those of a batch run side by side. The graph's inputs that are not constants are the
+     * request's, and its outputs the reply's, both in the order of shoal_pool_port().
+     */
+    shoal_pool *pool;
+    const shoal_binding *constants; /* such as weights; the server retains them */
+    size_t constant_count;
+    uint64_t run_timeout; /* after which a batch's runs fail with SHOAL_ERR_DEADLINE; 0: never */
 } shoal_server_options;
 
 /*

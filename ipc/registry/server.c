@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ipc/registry/graph.h"
 #include "ipc/registry/registry.h"
 #include "shm/base/clock.h"
 
@@ -19,6 +20,7 @@ struct shoal_server {
     shoal_entry_id id;
     shoal_server_options options;
     struct taken *taken; /* by slot */
+    struct graph_predictor graph;
 };
 
 /* The oldest of the requests that were seen QUEUED, oldest first. */
@@ -318,6 +320,33 @@ int shoal_server_reply(shoal_server *server, shoal_call *call)
     return answer(server, (struct taken *)call);
 }
 
+/* Replies to the oldest run of a batch as soon as it has ended. */
+static void finish_run(shoal_server *server, shoal_call *call, uint64_t deadline)
+{
+    struct taken *taken = (struct taken *)call;
+
+    if (!taken->status)
+        graph_finish(&server->graph, index_of(taken), call, deadline);
+    answer(server, taken);
+}
+
+static int serve_graph(shoal_server *server, shoal_call **calls, size_t count)
+{
+    uint64_t timeout = server->options.run_timeout;
+    uint64_t deadline = timeout ? clock_deadline(clock_now(), timeout) : UINT64_MAX;
+    size_t started = 0, finished = 0;
+
+    while (finished < count) {
+        /* Our own runs may be what fills the executor, so it is waited for only with none there. */
+        if (started < count && graph_start(&server->graph, index_of((struct taken *)calls[started]),
+                                           calls[started], started == finished, deadline))
+            started++;
+        else
+            finish_run(server, calls[finished++], deadline);
+    }
+    return 0;
+}
+
 int shoal_server_serve(shoal_server *server, uint64_t timeout)
 {
     shoal_call *calls[SHOAL_MAX_PREDICT_BATCH];
@@ -326,12 +355,14 @@ int shoal_server_serve(shoal_server *server, uint64_t timeout)
 
     if (rc)
         return rc;
-    if (!server->options.function)
+    if (!server->options.function && !server->options.pool)
         return fail(SHOAL_ERR_INVALID,
                     "%s: the server has no predictor to run; give it one, or take its calls",
                     __func__);
     if ((rc = take(server, timeout, ARRAY_SIZE(calls), calls, &count)))
         return rc;
+    if (server->options.pool)
+        return serve_graph(server, calls, count);
     server->options.function(calls, count, server->options.context);
     for (size_t i = 0; i < count; i++) {
         int replied = answer(server, (struct taken *)calls[i]);
@@ -375,6 +406,7 @@ static void close_handle(void *handle)
         entry_vacate(registry, server->id, heap->self);
         slots_release_orphans(registry);
     }
+    graph_close(&server->graph);
     object_close(&server->registry.object);
     free(server->taken);
     free(server);
@@ -404,6 +436,8 @@ static int attach(void *handle, const struct opening *opening)
     card.max_batch = options->max_batch = options->max_batch ? options->max_batch : 1;
     card.max_delay = options->max_delay = options->max_batch > 1 ? options->max_delay : 0;
     server->options = *options;
+    if ((rc = graph_open(&server->graph, &server->registry, options)))
+        return fail_within(rc, "cannot register predictor '%s'", opening->name);
     if (!(server->taken = calloc(server->registry.limits.requests, sizeof(*server->taken))))
         return fail_no_heap();
     return entry_add(&server->registry, &card, &server->id);

@@ -1,0 +1,2 @@
+add_executable(shoal-serve client.c flags.c main.c server.c stages.c)
+target_link_libraries(shoal-serve PRIVATE shoal_examples)
