@@ -1,8 +1,9 @@
 /*
- * Checkpoints: a domain's variables and work queues at one step, as one .safetensors file.
+ * Reading checkpoints, and other programs' safetensors files, with no domain. save.h writes them.
  *
- * A save is committed by a rename. Whenever it fails or is killed, each checkpoint in the directory
- * is whole. Every byte of a file is under a checksum. docs/checkpoints.md has the format.
+ * A checkpoint is one .safetensors file, every byte of which is under a checksum. A delta also
+ * needs its bases, in the same directory. Readers take no lock, and a save never waits for one.
+ * docs/checkpoints.md has the format.
  */
 #ifndef SHOAL_CHECKPOINT_H
 #define SHOAL_CHECKPOINT_H
@@ -14,7 +15,7 @@
 #define SHOAL_MAX_STEP ((uint64_t)INT64_MAX)
 #define SHOAL_MAX_CHAIN 32 /* files that one checkpoint may need: a full save, and deltas on it */
 
-/* An open checkpoint file. It belongs to no domain, and a forked child may use it. */
+/* An open checkpoint. It belongs to no domain, and a forked child may use it. */
 typedef struct shoal_checkpoint shoal_checkpoint;
 
 /* Any bytes but NUL. A key appears once. */

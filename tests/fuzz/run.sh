@@ -1,6 +1,7 @@
 #!/bin/sh
-# usage: run.sh CLANG NAME PARSER [LIBFUZZER FLAGS]. Fuzzes the source PARSER through the harness
-# NAME.c, from a fixed seed. An input that fails is left in the current folder.
+# usage: run.sh CLANG NAME PARSER [LIBFUZZER FLAGS]. Fuzzes the sources that match PARSER through the
+# harness NAME.c, from a fixed seed. FUZZ_LIBRARIES has what else they need, with semicolons between.
+# An input that fails is left in the current folder.
 set -eu
 
 here=$(dirname "$0")
@@ -8,8 +9,11 @@ root=$here/../..
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-"$1" -std=c11 -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -I "$root" -I "$root/include" -o "$work/fuzz" "$here/$2.c" "$root/$3" "$root/shm/base/error.c"
+IFS=';'
+# shellcheck disable=SC2086 # a pattern, and a list
+"$1" -std=c11 -D_GNU_SOURCE -DXXH_INLINE_ALL= -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+    -I "$root" -I "$root/include" -o "$work/fuzz" "$here/$2.c" "$root"/$3 "$root/shm/base/error.c" \
+    ${FUZZ_LIBRARIES:-}
 cp -R "$here/seeds/$2" "$work/corpus"
 shift 3
 

@@ -100,6 +100,32 @@ static int encode_pair(shoal_metadata pair, json_t *metadata)
     return rc;
 }
 
+static bool is_name(const char *name)
+{
+    return *name && strlen(name) <= SHOAL_MAX_NAME;
+}
+
+/* What could be written, but not read again. */
+static int check_names(const struct manifest *manifest)
+{
+    json_t *seen = json_object();
+    int rc = 0;
+
+    for (size_t i = 0; !rc && i < manifest->record_count; i++) {
+        const char *name = manifest->records[i].name;
+
+        if (!is_name(name))
+            rc = fail(SHOAL_ERR_INVALID, "a name has 1 to %d bytes, unlike '%s'", SHOAL_MAX_NAME,
+                      name);
+        else if (json_object_get(seen, name))
+            rc = fail(SHOAL_ERR_INVALID, "two things to save are called '%s'", name);
+        else if (json_object_set_new_nocheck(seen, name, json_null()))
+            rc = fail_no_heap();
+    }
+    json_decref(seen);
+    return rc;
+}
+
 static int encode_root(const struct manifest *manifest, json_t *root)
 {
     json_t *metadata = json_pack("{s:s, s:o}", CHECKSUM_KEY, checksum_text(0).text, MANIFEST_KEY,
@@ -144,9 +170,9 @@ int header_encode(const struct manifest *manifest, size_t alignment, struct head
 {
     json_t *root = json_object();
     char *json = NULL;
-    int rc = encode_root(manifest, root);
+    int rc = check_names(manifest);
 
-    if (!rc) {
+    if (!rc && !(rc = encode_root(manifest, root))) {
         json = json_dumps(root, JSON_COMPACT);
         rc = json ? frame(json, alignment, header) : fail_no_heap();
     }
@@ -291,7 +317,7 @@ static int decode_record(const json_t *root, const char *key, json_t *object,
     free(name);
     if (!record)
         return fail_no_heap();
-    if (!*record->name || strlen(record->name) > SHOAL_MAX_NAME)
+    if (!is_name(record->name))
         return fail(SHOAL_ERR_CORRUPT, "an object's name is empty or too long");
     record->delta = delta;
     return decode_parts(root, parts, record);

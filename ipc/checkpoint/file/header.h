@@ -24,7 +24,7 @@ struct header {
 /* Its address and size are aligned, and no checksum changes the size. The caller frees it. */
 int header_encode(const struct manifest *manifest, size_t alignment, struct header *header);
 
-/* That size alone. It refuses what header_encode() would: a key that comes twice, or too many. */
+/* That size alone. It refuses what header_encode() would: bad or repeated names, or too many. */
 int header_measure(const struct manifest *manifest, size_t alignment, size_t *size);
 
 /* Writes its checksum into it. */

@@ -106,6 +106,25 @@ static void any_name_survives_and_is_no_path(void **state)
     manifest_free(&manifest);
 }
 
+static void what_could_not_be_read_is_not_written(void **state)
+{
+    const char *const cases[][2] = {{"a", "called 'a'"}, {"", "1 to 255 bytes"}};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct manifest manifest = {0};
+        uint64_t data_bytes;
+
+        add_seeded(manifest_add_record(&manifest, "a", "table"), "rows", SHOAL_INT8, 1, 1);
+        add_seeded(manifest_add_record(&manifest, cases[i][0], "tensor"), "", SHOAL_INT8, 1, 1);
+        assert_ok(manifest_lay_out(&manifest, &data_bytes));
+        assert_error(write_manifest(FOLDER, &manifest, &(struct write_request){0}, NULL),
+                     SHOAL_ERR_INVALID, cases[i][1]);
+        assert_int_equal(count_entries(FOLDER), 0);
+        manifest_free(&manifest);
+    }
+}
+
 static void none_and_very_many_tensors_survive(void **state)
 {
     const size_t counts[] = {0, 1, 20000};
@@ -304,6 +323,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sandbox_test(the_file_is_as_documented),
         sandbox_test(any_name_survives_and_is_no_path),
+        sandbox_test(what_could_not_be_read_is_not_written),
         sandbox_test(none_and_very_many_tensors_survive),
         sandbox_test(a_header_over_the_cap_is_refused),
         sandbox_test(an_image_is_written_and_read_as_it_is),
