@@ -48,8 +48,8 @@ static void prefetch_bucket(const struct edit *edit, int64_t key)
     uint32_t buckets = (uint32_t)load_relaxed(&index->shape);
 
     if (buckets)
-        prefetch_for_write(column_at(edit->editor.heap->data, &index->buckets,
-                                     home_bucket(key_hash(key), buckets)));
+        prefetch_for_write(
+            bucket_at(edit->editor.heap->data, index, home_bucket(key_hash(key), buckets)));
 }
 
 static int edit_partition(const struct object *table, uint32_t partition, const int64_t *keys,

@@ -34,14 +34,9 @@ static uint32_t bucket_count(const struct index *index)
     return (uint32_t)load_relaxed(&index->shape);
 }
 
-static struct bucket *bucket_at(uint8_t *data, const struct index *index, uint32_t number)
-{
-    return column_at(data, &index->buckets, number);
-}
-
 static struct bucket *spill_at(uint8_t *data, const struct index *index, uint32_t number)
 {
-    return number ? column_at(data, &index->spills, number - 1) : NULL;
+    return number ? column_at_fixed(data, &index->spills, number - 1, sizeof(struct bucket)) : NULL;
 }
 
 /* Pairs with link_to(). */

@@ -4,6 +4,7 @@
 #include "ipc/store/table/column.h"
 
 #define BUCKET_SLOTS 12
+#define ALL_SLOTS ((1U << BUCKET_SLOTS) - 1)
 
 /* Rows are numbered from 1. */
 #define NO_ROW 0U
@@ -67,21 +68,21 @@ HOT_INLINE uint32_t home_bucket(uint64_t hash, uint32_t buckets)
     return number < buckets ? number : number - half;
 }
 
-/* A bit for each byte of `word` that is 0. */
-HOT_INLINE uint32_t zero_bytes(uint64_t word)
-{
-    const uint64_t low = UINT64_C(0x7f7f7f7f7f7f7f7f);
-
-    return (uint32_t)((~(((word & low) + low) | word | low) * UINT64_C(0x0002040810204081)) >> 56);
-}
-
-/* A bit for each slot that has this tag. Pairs with set_tag(). */
+/* A bit for each slot that has this tag. The loads pair with set_tag(). */
 HOT_INLINE uint32_t slots_tagged(const struct bucket *bucket, uint64_t tag)
 {
-    uint64_t everywhere = tag * UINT64_C(0x0101010101010101);
+    typedef uint64_t words __attribute__((vector_size(16)));
+    typedef char bytes __attribute__((vector_size(16)));
+    words tags = {load_acquire(&bucket->low_tags), load_acquire(&bucket->high_tags)};
+    bytes equal = (bytes)((bytes)tags == (char)tag);
 
-    return zero_bytes(load_acquire(&bucket->low_tags) ^ everywhere) |
-           (zero_bytes(load_acquire(&bucket->high_tags) ^ everywhere) & 0xf) << 8;
+#if defined(__x86_64__)
+    return (uint32_t)__builtin_ia32_pmovmskb128(equal) & ALL_SLOTS;
+#else
+    /* The product gathers the top bit of each byte in the top byte. */
+    tags = ((words)equal & UINT64_C(0x8080808080808080)) * UINT64_C(0x0002040810204081) >> 56;
+    return (uint32_t)(tags[0] | tags[1] << 8) & ALL_SLOTS;
+#endif
 }
 
 #define for_each_slot(slot, slots)                                                              \
@@ -90,12 +91,17 @@ HOT_INLINE uint32_t slots_tagged(const struct bucket *bucket, uint64_t tag)
 
 HOT_INLINE uint32_t slots_used(const struct bucket *bucket)
 {
-    return ~slots_tagged(bucket, 0) & ((1U << BUCKET_SLOTS) - 1);
+    return slots_tagged(bucket, 0) ^ ALL_SLOTS;
 }
 
 HOT_INLINE struct entry *entry_at(uint8_t *data, const struct index *index, uint32_t row)
 {
-    return column_at(data, &index->entries, row);
+    return column_at_fixed(data, &index->entries, row, sizeof(struct entry));
+}
+
+HOT_INLINE struct bucket *bucket_at(uint8_t *data, const struct index *index, uint32_t number)
+{
+    return column_at_fixed(data, &index->buckets, number, sizeof(struct bucket));
 }
 
 /* Whether all that was read of the row since it was found is its key's. Pairs with keyset.c. */

@@ -256,6 +256,6 @@ uint64_t keyset_bytes(const struct keyset *set)
     uint64_t bytes = 0;
 
     for (uint32_t number = 0; (column = column_numbered(set, number)); number++)
-        bytes += load_acquire(&column->chunks) ? column_bytes(column) : 0; /* see column.c */
+        bytes += column_bytes(column);
     return bytes;
 }

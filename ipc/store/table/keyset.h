@@ -47,7 +47,7 @@ HOT_INLINE uint8_t tracking_mark(uint32_t cuts)
 
 HOT_INLINE _Atomic uint8_t *mark_at(uint8_t *data, const struct keyset *set, uint32_t row)
 {
-    return column_at(data, &set->marks, row);
+    return column_at_fixed(data, &set->marks, row, 1);
 }
 
 /* Before changing a row. It needs no lock, and leaves a row that has been freed meanwhile alone. */

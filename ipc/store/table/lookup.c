@@ -11,7 +11,7 @@ struct lookup {
     struct table_body *body;
     uint32_t value, width, bytes;
     shoal_dtype dtype;
-    bool read_only;
+    bool read_only, touches;
     uint64_t step;
     const int64_t *keys;
     const uint32_t *counts;
@@ -34,7 +34,10 @@ HOT_INLINE void copy_out(const struct lookup *lookup, const void *cell, size_t i
 {
     float *row = lookup->rows + i * lookup->width;
 
-    if (lookup->dtype == SHOAL_FLOAT32)
+    /* A call would cost as much as the commonest of short rows does. */
+    if (lookup->dtype == SHOAL_FLOAT32 && lookup->bytes == CACHE_LINE)
+        memcpy(row, cell, CACHE_LINE);
+    else if (lookup->dtype == SHOAL_FLOAT32)
         memcpy(row, cell, lookup->bytes);
     else
         row_kernels->widen(row, cell, lookup->dtype, lookup->width);
@@ -76,14 +79,6 @@ static NOINLINE void read_slowly(struct lookup *lookup, struct probe *probe, siz
         give_default(lookup, i);
 }
 
-HOT_INLINE void aim(struct probe *probe, void *context)
-{
-    const struct lookup *lookup = context;
-
-    probe->cells[0] = value_at(lookup->data, probe->keys, lookup->value, probe->found.row);
-    prefetch_cell(probe->cells[0], lookup->bytes, false);
-}
-
 HOT_INLINE void visit(struct probe *probe, size_t i, void *context)
 {
     struct lookup *lookup = context;
@@ -93,7 +88,7 @@ HOT_INLINE void visit(struct probe *probe, size_t i, void *context)
         copy_out(lookup, probe->cells[0], i);
     if (unlikely(!in_place || !found_holds(probe->found)))
         read_slowly(lookup, probe, i);
-    if (!lookup->read_only && probe->found.row)
+    if (lookup->touches && probe->found.row)
         row_touch(lookup->data, lookup->body, probe->keys, probe->found, lookup->step);
 }
 
@@ -143,10 +138,12 @@ int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
                  const shoal_lookup_options *options, float *rows)
 {
     struct lookup lookup = lookup_for(table);
+    const struct probing probing = {lookup.data, lookup.body, 1, {lookup.value}, false};
     uint16_t absent[TABLE_BLOCK];
     int rc = 0;
 
     lookup.read_only = options->read_only;
+    lookup.touches = !options->read_only && lookup.body->eviction.steps_to_live;
     lookup.step = options->step;
     lookup.absent = absent;
     for (size_t first = 0; !rc && first < count; first += TABLE_BLOCK) {
@@ -154,8 +151,7 @@ int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
         lookup.counts = options->counts ? options->counts + first : NULL;
         lookup.rows = rows + first * lookup.width;
         lookup.absent_count = 0;
-        probe_each(&table->object, lookup.keys, min_u64(count - first, TABLE_BLOCK), aim, visit,
-                   &lookup);
+        probe_each(&probing, lookup.keys, min_u64(count - first, TABLE_BLOCK), visit, &lookup);
         rc = edit_each(&table->object, lookup.keys, absent, lookup.absent_count, admit, &lookup);
     }
     return rc;
@@ -195,12 +191,6 @@ int shoal_table_lookup(shoal_table *table, const int64_t *keys, size_t count,
     return rc;
 }
 
-HOT_INLINE void aim_nowhere(struct probe *probe, void *context)
-{
-    (void)probe;
-    (void)context;
-}
-
 HOT_INLINE void note_presence(struct probe *probe, size_t i, void *present)
 {
     ((bool *)present)[i] = probe->found.row;
@@ -214,7 +204,8 @@ int shoal_table_contains(shoal_table *table, const int64_t *keys, size_t count, 
         return rc;
     if (count && (!keys || !present))
         return fail_null(keys ? "present" : "keys");
-    probe_each(&table->object, keys, count, aim_nowhere, note_presence, present);
+    probe_each(&(struct probing){.data = table->object.heap->data, .body = table->object.body},
+               keys, count, note_presence, present);
     return 0;
 }
 

@@ -235,5 +235,5 @@ int table_adopt_optimizer(const struct object *table, const shoal_optimizer *ask
         return rc;
     rc = declare_optimizer(table, asked);
     lock_release(&((struct table_body *)table->body)->lock);
-    return rc;
+    return rc ? rc : table_require(table, declared_of(table->body).values);
 }

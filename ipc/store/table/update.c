@@ -18,7 +18,7 @@ struct write {
     uint8_t *data;
     struct table_body *body;
     const struct format *format;
-    uint32_t values[1 + OPTIMIZER_MAX_SLOTS], value_count;
+    uint32_t values[PROBE_CELLS], value_count;
     const struct update *update; /* or else it is a scatter */
     shoal_scatter operation;
     uint64_t step;
@@ -85,19 +85,6 @@ HOT_INLINE void enqueue(struct write *write, void *const *cells, size_t i)
         row->slots[n - 1] = cells[n];
     row->gradient =
         write->operands ? write->operands[i] : write->first_operand + i * write->format->width;
-}
-
-HOT_INLINE void aim(struct probe *probe, void *context)
-{
-    const struct write *write = context;
-
-    for (uint32_t n = 0; n < write->value_count; n++) {
-        const struct column *column = &probe->keys->values[write->values[n]];
-
-        probe->cells[n] = column_at(write->data, column, probe->found.row);
-        prefetch_cell(probe->cells[n], column->width, true);
-    }
-    __builtin_prefetch(mark_at(write->data, probe->keys, probe->found.row));
 }
 
 HOT_INLINE void visit(struct probe *probe, size_t i, void *context)
@@ -173,13 +160,16 @@ static void write_init(struct write *write, const shoal_table *table)
 
 static int write_all(const shoal_table *table, struct write *write, size_t count)
 {
+    struct probing probing = {write->data, write->body, write->value_count, .for_write = true};
     uint32_t mode = float_mode_enter();
     int rc = 0;
+
+    memcpy(probing.values, write->values, sizeof(probing.values));
 
     for (size_t block; !rc && count; count -= block) {
         block = min_u64(count, TABLE_BLOCK);
         write->deferred_count = write->deferred_partitions = 0;
-        probe_each(&table->object, write->keys, block, aim, visit, write);
+        probe_each(&probing, write->keys, block, visit, write);
         flush(write);
         rc = edit_each(&table->object, write->keys, write->deferred, write->deferred_count,
                        write_locked, write);
