@@ -59,7 +59,9 @@ struct match {
     const struct contender *rival; /* NULL if it was not built */
     size_t bytes;                  /* of a record, a tensor or a buffer */
     int processes;                 /* 2 by default */
-    int items; /* that one iteration moves, over all ranks (1 by default), or that lie queued */
+    int items;   /* that one iteration moves, over all ranks (1 by default), or that lie queued */
+    int variant; /* means what the contenders agree */
+    int pairs;   /* fewer than usual, where one iteration is long */
 };
 
 extern const struct match matches[];

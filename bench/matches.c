@@ -1,15 +1,18 @@
 /* Every benchmark, in the order in which they run. */
 #include "bench/bench.h"
+#include "bench/embeddings.h"
 
 extern const struct contender ring_rtt, tensor_rtt, spsc, spsc_burst, mpmc, rendezvous,
     rendezvous_fresh, workqueue, allreduce, allreduce_private, recovery;
 extern const struct contender predict, socket_predict;
+extern const struct contender table_lookup, table_insert, table_scaling;
 extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
 
 /* These are built only where their library is installed; elsewhere their address is NULL. */
 #define OPTIONAL extern __attribute__((weak))
 OPTIONAL const struct contender openmpi_rtt, openmpi_allreduce;
 OPTIONAL const struct contender iceoryx_rtt;
+OPTIONAL const struct contender libcuckoo_lookup, libcuckoo_insert;
 OPTIONAL const struct contender ck_spsc, ck_mpmc;
 
 /* Shoal's contender has the name of the id. */
@@ -52,6 +55,12 @@ const struct match matches[] = {
     MATCH(allreduce_private, "1 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = MiB),
     MATCH(allreduce_private, "64 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 64 * MiB),
     MATCH(predict, "1 MiB", TAIL, "socket", socket_predict, .bytes = MiB),
+    MATCH(table_lookup, "uniform", THROUGHPUT, "libcuckoo", libcuckoo_lookup, .items = TABLE_BATCH),
+    MATCH(table_lookup, "Zipf", THROUGHPUT, "libcuckoo", libcuckoo_lookup, .items = TABLE_BATCH,
+          .variant = ZIPF),
+    MATCH(table_insert, "4M keys", THROUGHPUT, "libcuckoo", libcuckoo_insert, .items = TABLE_KEYS,
+          .pairs = 9),
+    MATCH(table_scaling, "2 : 1", THROUGHPUT, "shoal", table_lookup, .items = 2 * TABLE_BATCH),
     MATCH(recovery, "empty", DELAY, "pidfd", pidfd_recovery, .items = 0),
     MATCH(recovery, "100k", DELAY, "pidfd", pidfd_recovery, .items = 100000),
     MATCH(recovery, "1M", DELAY, "pidfd", pidfd_recovery, .items = 1000000),

@@ -134,5 +134,7 @@ void pairing_register(const struct match *match, bool quick)
             benchmark.repetitions = match->measure == DELAY ? EVENTS : TAIL_PAIRS;
         benchmark.min_seconds = 0;
     }
+    if (match->pairs && !quick)
+        benchmark.repetitions = match->pairs;
     gbench_register(&benchmark);
 }
