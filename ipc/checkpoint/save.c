@@ -297,7 +297,7 @@ static int prepare(struct saver *saver, const char *directory, uint64_t step,
 }
 
 static int start_or_join(shoal_domain *domain, const char *directory, uint64_t step,
-                         const shoal_save_options *options, shoal_save *save)
+                         const shoal_save_options *options, bool foreground, shoal_save *save)
 {
     struct saver *saver = calloc(1, sizeof(*saver));
     bool in_place, alone;
@@ -307,6 +307,7 @@ static int start_or_join(shoal_domain *domain, const char *directory, uint64_t s
     if (!saver)
         return fail_no_heap();
     saver->domain = save->domain = domain;
+    saver->foreground = foreground;
     if (!(rc = prepare(saver, directory, step, options, &terms)) &&
         (rc = join_or_take_turn(saver, terms, &save->serial)))
         rc = saver_fail(saver, rc);
@@ -333,7 +334,7 @@ int shoal_save_start(shoal_domain *domain, const char *directory, uint64_t step,
         return rc;
     if (!(handle = calloc(1, sizeof(*handle))))
         return fail_no_heap();
-    if ((rc = start_or_join(domain, directory, step, options, handle)) || !save) {
+    if ((rc = start_or_join(domain, directory, step, options, false, handle)) || !save) {
         free(handle);
         return rc;
     }
@@ -395,7 +396,7 @@ int shoal_checkpoint_save(shoal_domain *domain, const char *directory, uint64_t 
     int rc;
 
     if ((rc = domain_enter(domain)) ||
-        (rc = start_or_join(domain, directory, step, options, &save)))
+        (rc = start_or_join(domain, directory, step, options, true, &save)))
         return rc;
     while ((rc = shoal_save_wait(&save, SHOAL_FOREVER, result)) == SHOAL_INTERRUPTED)
         continue;

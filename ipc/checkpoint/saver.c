@@ -159,8 +159,10 @@ static int write_out(struct run *run)
     };
     struct write_result result = {0};
     struct draft draft;
-    int rc = draft_open(&draft, saver->directory, options->timeout);
+    int rc;
 
+    while ((rc = draft_open(&draft, saver->directory, options->timeout)) == SHOAL_INTERRUPTED)
+        draft_close(&draft);
     if (!rc)
         rc = checkpoint_write(&draft, &saver->outline.manifest, &request, &result);
     draft_close(&draft);
@@ -240,6 +242,10 @@ int saver_launch(struct saver *saver, int status)
     struct caller *caller = caller_of(saver->domain);
     int number;
 
+    if (!status && saver->foreground) {
+        save(saver);
+        return 0;
+    }
     if (!status) {
         /* The thread may give the turn back before pthread_create() has returned. */
         while (atomic_exchange(&caller->launching, true))

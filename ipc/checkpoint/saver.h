@@ -1,4 +1,4 @@
-/* One save, from its cut until it is durable. It runs on a thread of the process that started it.
+/* One save, from its cut until it is durable. It runs in the process that started it.
  */
 #pragma once
 
@@ -15,6 +15,7 @@ struct saver {
     struct outline outline;
     struct snapshot snapshot;
     bool holds_cut;
+    bool foreground; /* the caller would only wait, so no thread is started */
 };
 
 /*

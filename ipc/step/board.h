@@ -117,6 +117,14 @@ struct waiter board_waiter(shoal_domain *domain, uint64_t timeout);
 /* wait_pause() for the sake of `peer`, which it probes, and names if time runs out. */
 int board_wait(struct waiter *waiter, struct event *event, shoal_peer peer, const char *what);
 
+/* The same for the holder of a cut. Others depend on it, so a signal does not end its wait. */
+static inline int board_wait_for_move(struct waiter *waiter, shoal_peer peer, const char *what)
+{
+    int rc = board_wait(waiter, &board_of(waiter->domain)->moved, peer, what);
+
+    return rc == SHOAL_INTERRUPTED ? 0 : rc;
+}
+
 /* Takes `peer` out of its seat, and marks the store torn if it was inside a step. */
 void board_unseat(shoal_domain *domain, shoal_peer peer);
 

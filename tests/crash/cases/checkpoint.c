@@ -9,7 +9,7 @@
 
 struct scene {
     uint64_t step; /* that the victim saves; step 1 is there already */
-    bool no_io_uring;
+    bool no_io_uring, in_place, keep_in_memory;
     bool missing; /* the objects are deleted before the restore */
 };
 
@@ -60,7 +60,7 @@ static int save_alone(struct trial *trial, uint64_t step)
 
     return shoal_checkpoint_save(
         trial->domain, FOLDER, step,
-        SHOAL_OPTIONS(save, .keep = 1, .no_io_uring = scene->no_io_uring, .timeout = CRASH_TIMEOUT),
+        SHOAL_OPTIONS(save, .keep = 1, .no_io_uring = scene->no_io_uring, .in_place = scene->in_place, .keep_in_memory = scene->keep_in_memory, .timeout = CRASH_TIMEOUT),
         NULL);
 }
 
@@ -114,6 +114,26 @@ static int verdict(struct trial *trial)
     return (int)done - 1;
 }
 
+/* Whatever the restore had done, the store is as it was, wholly restored, or refused. */
+static int restore_verdict(struct trial *trial)
+{
+    int rc = shoal_step_begin(trial->domain, 1, NULL, PATIENCE);
+
+    if (rc) {
+        assert_error(rc, SHOAL_ERR_TORN, "repeat the restore");
+        assert_status(save_alone(trial, 3), SHOAL_ERR_TORN);
+    } else {
+        assert_ok(shoal_step_end(trial->domain));
+        assert_ok(shoal_step_withdraw(trial->domain));
+    }
+    if (!rc && !((const struct scene *)trial->variant)->missing) {
+        uint64_t done = holds(trial->domain, "done", 1) ? 1 : 2;
+
+        assert_that(holds(trial->domain, "done", done) && work(trial->domain) == done + 1);
+    }
+    return verdict(trial);
+}
+
 static void add_save(const char *name, const struct scene *scene)
 {
     crash_add(&(struct crash_case){.set_up = set_up,
@@ -128,7 +148,7 @@ static void add_restore(const char *name, const struct scene *scene)
 {
     crash_add(&(struct crash_case){.set_up = set_up,
                                    .victim = {.operate = restore, .finish = finish},
-                                   .verdict = verdict,
+                                   .verdict = restore_verdict,
                                    .no_outcome = true,
                                    .variant = scene},
               "checkpoint/%s", name);
@@ -138,11 +158,16 @@ CRASH_CASES
 {
     static const struct scene next = {.step = 2}, again = {.step = 1, .no_io_uring = true};
     static const struct scene present = {0}, missing = {.missing = true};
+    static const struct scene in_place = {.step = 2, .in_place = true};
+    static const struct scene kept = {.step = 2, .keep_in_memory = true};
 
     /* Jansson would seed its hash tables anew in each trial, and the paths would differ. */
     json_object_seed(1);
     add_save("save", &next);
     add_save("save-again-with-pwrite", &again);
+    add_save("save-in-place", &in_place);
+    add_save("save-and-keep", &kept);
+    add_restore("restore-from-memory", &kept);
     add_restore("restore", &present);
     add_restore("restore-missing", &missing);
 }
