@@ -13,6 +13,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c python/*.c runner/*.c runner/*.cc shoal/*.c)
 add_executable(shoal-bench ${sources} rivals/mailbox.c rivals/mutex.c rivals/network.c
+               rivals/plain_io.c
                rivals/socket.c)
 target_include_directories(shoal-bench PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(shoal-bench PRIVATE shoal::shoal shoal_dependencies PkgConfig::SHOAL_GBENCH)

@@ -7,6 +7,8 @@ extern const struct contender ring_rtt, tensor_rtt, spsc, spsc_burst, mpmc, rend
 extern const struct contender predict, socket_predict;
 extern const struct contender table_lookup, table_insert, table_scaling;
 extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
+extern const struct contender save_stall, save_durable, save_by_fallback, save_in_place, restore,
+    restore_without_snapshot, plain_memcpy, plain_write, plain_read;
 
 /* These are built only where their library is installed; elsewhere their address is NULL. */
 #define OPTIONAL extern __attribute__((weak))
@@ -31,6 +33,11 @@ extern const struct contender python_shoal, python_rival, python_shoal_ranks, py
     }
 #define PYTHON_MATCH(...) SCRIPTED(python_shoal, python_rival, __VA_ARGS__)
 #define PYTHON_RANKS_MATCH(...) SCRIPTED(python_shoal_ranks, python_rival_ranks, __VA_ARGS__)
+
+/* On the state of --state, whose rounds are long. */
+#define STATE_MATCH(name, case_label, ours, against, theirs, taking_part) \
+    { .id = #name, .label = (case_label), .measure = LATENCY, .shoal = &(ours), \
+      .rival_name = (against), .rival = &(theirs), .pairs = 11, .threaded = true, .items = (taking_part) }
 
 const struct match matches[] = {
     MATCH(ring_rtt, "8 B", LATENCY, "openmpi", openmpi_rtt, .bytes = 8),
@@ -61,6 +68,13 @@ const struct match matches[] = {
     MATCH(table_insert, "4M keys", THROUGHPUT, "libcuckoo", libcuckoo_insert, .items = TABLE_KEYS,
           .pairs = 9),
     MATCH(table_scaling, "2 : 1", THROUGHPUT, "shoal", table_lookup, .items = 2 * TABLE_BATCH),
+    STATE_MATCH(save_stall, "1 process", save_stall, "memcpy", plain_memcpy, 1),
+    STATE_MATCH(save_stall, "2 processes", save_stall, "memcpy", plain_memcpy, 2),
+    STATE_MATCH(save_durable, "io_uring", save_durable, "write", plain_write, 1),
+    STATE_MATCH(save_durable, "fallback", save_by_fallback, "write", plain_write, 1),
+    STATE_MATCH(save_durable, "in place", save_in_place, "write", plain_write, 1),
+    STATE_MATCH(restore, "prepared", restore, "read", plain_read, 1),
+    STATE_MATCH(restore, "unprepared", restore_without_snapshot, "read", plain_read, 1),
     MATCH(recovery, "empty", DELAY, "pidfd", pidfd_recovery, .items = 0),
     MATCH(recovery, "100k", DELAY, "pidfd", pidfd_recovery, .items = 100000),
     MATCH(recovery, "1M", DELAY, "pidfd", pidfd_recovery, .items = 1000000),

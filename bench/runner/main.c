@@ -9,6 +9,7 @@
 #include "bench/runner/gbench.h"
 #include "bench/runner/report.h"
 #include "bench/runner/team.h"
+#include "bench/state.h"
 
 #define EXIT_USAGE 2
 
@@ -20,6 +21,8 @@ static const char usage[] =
     "\n"
     "  --json FILE   also write a list of {id, case, rival, unit, shoal, rival_value, speedup}\n"
     "  --quick       run briefly, to see that everything works; the figures mean little\n"
+    "  --state MIB   how much state the checkpoint benchmarks have (default " DEFAULT_STATE_MIB ")\n"
+    "  --disk DIR    where they write it (default " DEFAULT_DISK ")\n"
     "  --list        list the ids with their cases and rivals\n"
     "  --help        show this\n";
 
@@ -32,10 +35,11 @@ static struct settings parse_flags(int argc, char **argv)
 {
     static const struct option flags[] = {{"json", required_argument, NULL, 'j'},
                                           {"quick", no_argument, NULL, 'q'},
-                                          {"list", no_argument, NULL, 'l'},
+                                          {"state", required_argument, NULL, 's'}, {"disk", required_argument, NULL, 'd'}, {"list", no_argument, NULL, 'l'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
     struct settings settings = {0};
+    char *disk;
     int flag;
 
     while ((flag = getopt_long(argc, argv, "h", flags, NULL)) != -1) {
@@ -45,6 +49,17 @@ static struct settings parse_flags(int argc, char **argv)
             break;
         case 'q':
             settings.quick = true;
+            break;
+        case 's':
+            if (optarg[strspn(optarg, "0123456789")] || !strtoull(optarg, NULL, 10))
+                errx(EXIT_USAGE, "--state takes a number of MiB, not '%s'", optarg);
+            setenv(STATE_VARIABLE, optarg, 1);
+            break;
+        case 'd':
+            if (!(disk = realpath(optarg, NULL)))
+                err(EXIT_USAGE, "--disk '%s'", optarg);
+            setenv(DISK_VARIABLE, disk, 1);
+            free(disk);
             break;
         case 'l':
             settings.list = true;
@@ -56,6 +71,8 @@ static struct settings parse_flags(int argc, char **argv)
             errx(EXIT_USAGE, "--help lists the flags");
         }
     }
+    setenv(STATE_VARIABLE, settings.quick ? QUICK_STATE_MIB : DEFAULT_STATE_MIB, 0);
+    setenv(DISK_VARIABLE, DEFAULT_DISK, 0);
     return settings;
 }
 

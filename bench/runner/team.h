@@ -29,3 +29,6 @@ void team_stop(struct team *team);
 
 /* Makes Ctrl-C and the like wait for that too. */
 void team_stop_all_on_signals(void);
+
+/* With all that is in it. */
+void remove_folder(const char *path);

@@ -34,7 +34,8 @@ int in_place_begin(struct in_place *save, shoal_domain *domain, struct outline *
     *save = (struct in_place){.domain = domain, .manifest = &outline->manifest};
     /* A saver that died may have left some up. */
     for (size_t i = 0; i < FENCES; i++)
-        store_relaxed(&board_of(domain)->fences[i], 0);
+        if (load_relaxed(&board_of(domain)->fences[i]))
+            store_relaxed(&board_of(domain)->fences[i], 0);
     for (size_t i = 0; i < outline->manifest.tensor_count; i++) {
         struct file_tensor *tensor = outline->manifest.tensors[i];
         const struct origin *origin = tensor->source;

@@ -5,6 +5,7 @@
 
 #include "ipc/checkpoint/journal.h"
 #include "ipc/checkpoint/outline.h"
+#include "shm/base/copy.h"
 
 enum fate {
     MISSING,
@@ -45,7 +46,7 @@ int source_read(const struct source *source, const char *part, uint64_t offset, 
         return 0;
     if (!tensor->info.data)
         return checkpoint_copy(source->checkpoint, tensor, offset, bytes, to);
-    memcpy(to, (const uint8_t *)tensor->info.data + offset, bytes);
+    (bytes < COPY_FITS_CACHE ? memcpy : copy_past_cache)(to, (const uint8_t *)tensor->info.data + offset, bytes);
     return 0;
 }
 

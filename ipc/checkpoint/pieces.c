@@ -15,8 +15,6 @@
 #include "shm/base/copy.h"
 
 #define PIECE_BYTES (2 * MiB)
-/* Less than this is copied sooner than a sleeper wakes, and is worth keeping in the cache. */
-#define SMALL_BYTES (2 * MiB)
 #define DONE UINT32_MAX
 #define NO_KIND UINT32_MAX
 
@@ -34,7 +32,7 @@ struct piece_list {
     alignas(LINE_PAIR) _Atomic uint64_t drawn;
     alignas(LINE_PAIR) uint64_t count;
     hold_ref snapshot;
-    bool small;
+    bool small; /* and so copied sooner than a sleeper wakes */
     struct piece pieces[];
 };
 
@@ -230,7 +228,7 @@ int pieces_copy(const struct outline *outline, const struct snapshot *snapshot, 
     list = hold_data(heap, block);
     *list = (struct piece_list){.count = cutter.count,
                                 .snapshot = snapshot->object.pin,
-                                .small = outline->bytes < SMALL_BYTES};
+                                .small = outline->bytes < COPY_FITS_CACHE};
     cutter = (struct cutter){.heap = heap, .list = list, .notes_end = notes};
     cut_all(&cutter, outline, data);
 

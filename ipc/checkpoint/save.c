@@ -252,15 +252,22 @@ static int await(shoal_domain *domain, uint64_t serial, shoal_save_phase done, u
 }
 
 /* Nothing else would keep a caller that marks no steps from writing under the snapshot. */
-static void await_snapshot(shoal_domain *domain, uint64_t serial, bool asked_in_place)
+static int await_snapshot(const shoal_save *save, const shoal_save_options *options)
 {
+    /* The process's own saver keeps to the timeout by itself. */
+    uint64_t timeout = save->joined ? options->timeout : SHOAL_FOREVER;
     shoal_save_result result;
+    int rc;
 
-    while (await(domain, serial, SHOAL_SAVE_WRITING, SHOAL_FOREVER, &result) == SHOAL_INTERRUPTED)
-        continue;
-    while (result.in_place && !asked_in_place &&
-           shoal_save_fence(domain, NULL, SHOAL_FOREVER) == SHOAL_INTERRUPTED)
-        continue;
+    do
+        rc = await(save->domain, save->serial, SHOAL_SAVE_WRITING, timeout, &result);
+    while (rc == SHOAL_INTERRUPTED && result.phase != SHOAL_SAVE_FAILED);
+    if (result.phase == SHOAL_SAVE_FAILED)
+        return 0; /* that is for its waiters to hear */
+    if (!rc && result.in_place && !options->in_place)
+        while ((rc = shoal_save_fence(save->domain, NULL, timeout)) == SHOAL_INTERRUPTED)
+            continue;
+    return rc;
 }
 
 static int check_options(const char *directory, uint64_t step, const shoal_save_options *options)
@@ -300,7 +307,8 @@ static int start_or_join(shoal_domain *domain, const char *directory, uint64_t s
                          const shoal_save_options *options, bool foreground, shoal_save *save)
 {
     struct saver *saver = calloc(1, sizeof(*saver));
-    bool in_place, alone;
+    shoal_save_options asked;
+    bool alone;
     uint64_t terms;
     int rc;
 
@@ -311,7 +319,7 @@ static int start_or_join(shoal_domain *domain, const char *directory, uint64_t s
     if (!(rc = prepare(saver, directory, step, options, &terms)) &&
         (rc = join_or_take_turn(saver, terms, &save->serial)))
         rc = saver_fail(saver, rc);
-    in_place = saver->options.in_place;
+    asked = saver->options;
     alone = !rc && !cut_count_participants(domain);
     save->joined = !rc && save->serial;
     if (rc || save->joined)
@@ -319,9 +327,7 @@ static int start_or_join(shoal_domain *domain, const char *directory, uint64_t s
     else
         rc = start(saver, terms, &save->serial);
     raise_u64(&caller_of(domain)->last_save, save->serial);
-    if (!rc && alone)
-        await_snapshot(domain, save->serial, in_place);
-    return rc;
+    return !rc && alone && !foreground ? await_snapshot(save, &asked) : rc;
 }
 
 int shoal_save_start(shoal_domain *domain, const char *directory, uint64_t step,

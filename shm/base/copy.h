@@ -1,6 +1,9 @@
 #pragma once
 
-#include <stddef.h>
+#include "shm/base/compiler.h"
+
+/* A whole that is smaller than this is better left in the cache. */
+#define COPY_FITS_CACHE (2 * MiB)
 
 /*
  * memcpy() for a part of something far larger than the cache, which memcpy() would take for a small

@@ -140,6 +140,8 @@ static void add_save(const char *name, const struct scene *scene)
                                    .victim = {.operate = save, .finish = finish},
                                    .meanwhile = read_newest,
                                    .verdict = verdict,
+                                   /* Its path depends on how soon each write completes. */
+                                   .no_outcome = !scene->no_io_uring,
                                    .variant = scene},
               "checkpoint/%s", name);
 }
@@ -158,8 +160,8 @@ CRASH_CASES
 {
     static const struct scene next = {.step = 2}, again = {.step = 1, .no_io_uring = true};
     static const struct scene present = {0}, missing = {.missing = true};
-    static const struct scene in_place = {.step = 2, .in_place = true};
-    static const struct scene kept = {.step = 2, .keep_in_memory = true};
+    static const struct scene in_place = {.step = 2, .no_io_uring = true, .in_place = true};
+    static const struct scene kept = {.step = 2, .no_io_uring = true, .keep_in_memory = true};
 
     /* Jansson would seed its hash tables anew in each trial, and the paths would differ. */
     json_object_seed(1);

@@ -19,7 +19,7 @@ static bool save(shoal_domain *domain, const shoal_tensor_info *state)
 
     payload_write(state->data, state->bytes, item_mint());
     if (CALL(shoal_checkpoint_save(domain, sandbox_path("checkpoints"), draw(4), options, NULL),
-             MAY_WAIT))
+             MAY_WAIT | MAY(SHOAL_ERR_DEADLINE)))
         return false;
     *ever_saved = true;
     return true;
