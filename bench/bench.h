@@ -58,11 +58,11 @@ struct match {
     const char *rival_name;
     const struct contender *rival; /* NULL if it was not built */
     size_t bytes;                  /* of a record, a tensor or a buffer */
-    bool threaded;                 /* its own threads take the core from it, which is no disturbance */
-    int processes;                 /* 2 by default */
-    int items;   /* that one iteration moves, over all ranks (1 by default), or that lie queued */
-    int variant; /* means what the contenders agree */
-    int pairs;   /* fewer than usual, where one iteration is long */
+    bool threaded; /* its own threads take the core from it, which is no disturbance */
+    int processes; /* 2 by default */
+    int items;     /* that one iteration moves, over all ranks (1 by default), or that lie queued */
+    int variant;   /* means what the contenders agree */
+    int pairs;     /* fewer than usual, where one iteration is long */
 };
 
 extern const struct match matches[];

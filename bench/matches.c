@@ -35,9 +35,12 @@ extern const struct contender python_shoal, python_rival, python_shoal_ranks, py
 #define PYTHON_RANKS_MATCH(...) SCRIPTED(python_shoal_ranks, python_rival_ranks, __VA_ARGS__)
 
 /* On the state of --state, whose rounds are long. */
-#define STATE_MATCH(name, case_label, ours, against, theirs, taking_part) \
-    { .id = #name, .label = (case_label), .measure = LATENCY, .shoal = &(ours), \
-      .rival_name = (against), .rival = &(theirs), .pairs = 11, .threaded = true, .items = (taking_part) }
+#define STATE_MATCH(name, case_label, ours, against, theirs, taking_part)           \
+    {                                                                               \
+        .id = #name, .label = (case_label), .measure = LATENCY, .shoal = &(ours),   \
+        .rival_name = (against), .rival = &(theirs), .pairs = 11, .threaded = true, \
+        .items = (taking_part)                                                      \
+    }
 
 const struct match matches[] = {
     MATCH(ring_rtt, "8 B", LATENCY, "openmpi", openmpi_rtt, .bytes = 8),

@@ -1,4 +1,5 @@
-/* What a checkpoint is measured against: one process that copies, writes or reads the same bytes. */
+/* What a checkpoint is measured against: one process that copies, writes or reads the same bytes.
+ */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -21,7 +21,8 @@ static const char usage[] =
     "\n"
     "  --json FILE   also write a list of {id, case, rival, unit, shoal, rival_value, speedup}\n"
     "  --quick       run briefly, to see that everything works; the figures mean little\n"
-    "  --state MIB   how much state the checkpoint benchmarks have (default " DEFAULT_STATE_MIB ")\n"
+    "  --state MIB   how much state the checkpoint benchmarks have (default " DEFAULT_STATE_MIB
+    ")\n"
     "  --disk DIR    where they write it (default " DEFAULT_DISK ")\n"
     "  --list        list the ids with their cases and rivals\n"
     "  --help        show this\n";
@@ -35,7 +36,9 @@ static struct settings parse_flags(int argc, char **argv)
 {
     static const struct option flags[] = {{"json", required_argument, NULL, 'j'},
                                           {"quick", no_argument, NULL, 'q'},
-                                          {"state", required_argument, NULL, 's'}, {"disk", required_argument, NULL, 'd'}, {"list", no_argument, NULL, 'l'},
+                                          {"state", required_argument, NULL, 's'},
+                                          {"disk", required_argument, NULL, 'd'},
+                                          {"list", no_argument, NULL, 'l'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
     struct settings settings = {0};

@@ -92,7 +92,8 @@ static double play_pair(const void *context, uint64_t iterations)
         memcpy(pair.tails[side], round.tail, sizeof(round.tail));
         pair.fastest_probe = fmin(pair.fastest_probe, fmin(round.probes[0], round.probes[1]));
         pair.slowest_probe = fmax(pair.slowest_probe, fmax(round.probes[0], round.probes[1]));
-        pair.disturbed |= !(match->threaded && side == SHOAL) && round.denied > DISTURBED_SHARE * round.nanoseconds;
+        pair.disturbed |= !(match->threaded && side == SHOAL) &&
+                          round.denied > DISTURBED_SHARE * round.nanoseconds;
         seconds += round.nanoseconds / 1e9;
     }
     game.latest[game.played++ % MAX_PAIRS] = pair;

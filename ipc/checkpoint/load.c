@@ -46,7 +46,8 @@ int source_read(const struct source *source, const char *part, uint64_t offset, 
         return 0;
     if (!tensor->info.data)
         return checkpoint_copy(source->checkpoint, tensor, offset, bytes, to);
-    (bytes < COPY_FITS_CACHE ? memcpy : copy_past_cache)(to, (const uint8_t *)tensor->info.data + offset, bytes);
+    (bytes < COPY_FITS_CACHE ? memcpy : copy_past_cache)(
+        to, (const uint8_t *)tensor->info.data + offset, bytes);
     return 0;
 }
 

@@ -189,8 +189,7 @@ static int finish(const struct outline *outline, shoal_domain *domain, struct pi
     for (struct piece *piece = list->pieces; piece < list->pieces + list->count; piece++)
         while ((claim = load_acquire(&piece->claim)) != DONE) {
             if (peer_registered(domain, claim)) {
-                if ((rc = board_wait_for_move(&waiter, claim,
-                                     "its share of a snapshot")))
+                if ((rc = board_wait_for_move(&waiter, claim, "its share of a snapshot")))
                     return rc;
             } else if (cas32(&piece->claim, claim, DONE)) {
                 copy_as_saver(outline, domain, list, piece);

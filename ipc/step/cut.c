@@ -103,8 +103,7 @@ static int gather(shoal_domain *domain, const struct cut *cut, struct waiter *wa
                 return 0;
             cut_announce(domain, broken | GATE_GATHERING);
         } else if ((rc = cut_check_target(domain)) ||
-                   (rc = board_wait_for_move(waiter, straggler,
-                                    "a participant to end its step"))) {
+                   (rc = board_wait_for_move(waiter, straggler, "a participant to end its step"))) {
             return rc;
         }
     }
@@ -118,9 +117,10 @@ static int drain(shoal_domain *domain, struct waiter *waiter)
 
     for_each_seat(board, seat) for (int lane = 0; lane < LANES; lane++) while (
         (uint32_t)(word = atomic_load(&seat->lanes[lane].word)) &&
-        peer_registered(domain,
-                        owner_of(word))) if ((rc = board_wait_for_move(waiter, owner_of(word),
-                                                              "a store call to end"))) return rc;
+        peer_registered(
+            domain,
+            owner_of(word))) if ((rc = board_wait_for_move(waiter, owner_of(word),
+                                                           "a store call to end"))) return rc;
     return 0;
 }
 

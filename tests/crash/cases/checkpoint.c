@@ -58,10 +58,12 @@ static int save_alone(struct trial *trial, uint64_t step)
 {
     const struct scene *scene = trial->variant;
 
-    return shoal_checkpoint_save(
-        trial->domain, FOLDER, step,
-        SHOAL_OPTIONS(save, .keep = 1, .no_io_uring = scene->no_io_uring, .in_place = scene->in_place, .keep_in_memory = scene->keep_in_memory, .timeout = CRASH_TIMEOUT),
-        NULL);
+    return shoal_checkpoint_save(trial->domain, FOLDER, step,
+                                 SHOAL_OPTIONS(save, .keep = 1, .no_io_uring = scene->no_io_uring,
+                                               .in_place = scene->in_place,
+                                               .keep_in_memory = scene->keep_in_memory,
+                                               .timeout = CRASH_TIMEOUT),
+                                 NULL);
 }
 
 static void set_up(struct trial *trial)

@@ -40,10 +40,12 @@ static void training_goes_on_while_the_snapshot_is_written(void **state)
     assert_true(result.bytes == 5 * MiB && !result.bytes_written && result.stall_ns);
     assert_status(shoal_save_flush(*state, BRIEFLY), SHOAL_TIMED_OUT);
     assert_status(shoal_save_trim(*state), SHOAL_ERR_BUSY);
-    assert_status(shoal_save_start(*state, FOLDER, 2, SHOAL_OPTIONS(save, .skip_if_busy = true), NULL),
-                  SHOAL_ERR_BUSY);
-    assert_status(shoal_save_start(*state, FOLDER, 2, SHOAL_OPTIONS(save, .timeout = BRIEFLY), NULL),
-                  SHOAL_TIMED_OUT);
+    assert_status(
+        shoal_save_start(*state, FOLDER, 2, SHOAL_OPTIONS(save, .skip_if_busy = true), NULL),
+        SHOAL_ERR_BUSY);
+    assert_status(
+        shoal_save_start(*state, FOLDER, 2, SHOAL_OPTIONS(save, .timeout = BRIEFLY), NULL),
+        SHOAL_TIMED_OUT);
 
     child_kill(holder);
     assert_ok(shoal_save_wait(save, PATIENCE, &result));
@@ -59,8 +61,8 @@ static void training_goes_on_while_the_snapshot_is_written(void **state)
 
 static void writers_wait_at_the_fence_of_a_save_in_place(void **state)
 {
-    const shoal_save_options *options = SHOAL_OPTIONS(save, .in_place = true, .scope = "in",
-                                                      .timeout = PATIENCE);
+    const shoal_save_options *options =
+        SHOAL_OPTIONS(save, .in_place = true, .scope = "in", .timeout = PATIENCE);
     pid_t holder = start_and_await(hold_directory);
     shoal_variable *outside;
     uint64_t used;
@@ -127,13 +129,15 @@ static void measure_memory(void *unused)
     uint64_t peak, used;
 
     (void)unused;
-    memset(variable_view(domain, "v",
-                         SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT8, .ndim = 1, .shape = {96 * MiB}))
-               .data,
-           1, 96 * MiB);
+    memset(
+        variable_view(domain, "v",
+                      SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT8, .ndim = 1, .shape = {96 * MiB}))
+            .data,
+        1, 96 * MiB);
     peak = peak_bytes();
     used = stats_of(domain).used_bytes;
-    assert_ok(shoal_checkpoint_save(domain, FOLDER, 1, SHOAL_OPTIONS(save, .in_place = true), NULL));
+    assert_ok(
+        shoal_checkpoint_save(domain, FOLDER, 1, SHOAL_OPTIONS(save, .in_place = true), NULL));
     assert_that(peak_bytes() - peak <= 64 * MiB);
     for (uint64_t step = 2; step <= 3; step++)
         assert_ok(save_step(domain, step));
@@ -154,7 +158,8 @@ static void a_failure_in_the_background_is_told_once(void **state)
 {
     shoal_save *save;
 
-    assert_error(shoal_save_prepare(*state, "/proc/self", 0), SHOAL_ERR_NOT_FOUND, "cannot save in");
+    assert_error(shoal_save_prepare(*state, "/proc/self", 0), SHOAL_ERR_NOT_FOUND,
+                 "cannot save in");
     assert_ok(shoal_save_start(*state, "/proc/self", 1, NULL, NULL));
     assert_error(save_step(*state, 2), SHOAL_ERR_NOT_FOUND, "an earlier save has failed");
     assert_non_null(strstr(shoal_last_error(), "step 1 in '/proc/"));

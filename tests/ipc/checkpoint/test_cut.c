@@ -20,8 +20,9 @@ static uint64_t *words_of(shoal_domain *domain, int rank)
     char name[16];
 
     snprintf(name, sizeof(name), "rank/%d", rank);
-    return variable_view(domain, name,
-                         SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT64, .ndim = 1, .shape = {WORDS}))
+    return variable_view(
+               domain, name,
+               SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT64, .ndim = 1, .shape = {WORDS}))
         .data;
 }
 
@@ -187,7 +188,8 @@ static _Noreturn void only_help(void *started)
     shoal_domain *domain = join_test_domain();
 
     for (uint64_t step = 1;; step++) {
-        assert_ok(shoal_step_begin(domain, step, SHOAL_OPTIONS(step, .accept_torn = true), PATIENCE));
+        assert_ok(
+            shoal_step_begin(domain, step, SHOAL_OPTIONS(step, .accept_torn = true), PATIENCE));
         assert_ok(shoal_step_end(domain));
         turn_pass(started, 1);
     }
@@ -197,10 +199,10 @@ static void the_share_of_a_killed_helper_is_copied_again(void **state)
 {
     shoal_save_result result = {.size = sizeof(result)};
     turn_t *started = shared_memory(sizeof(*started));
-    uint64_t *words = variable_view(*state, "v",
-                                    SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT64, .ndim = 1,
-                                                  .shape = {8 * MiB}))
-                          .data;
+    uint64_t *words =
+        variable_view(*state, "v",
+                      SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT64, .ndim = 1, .shape = {8 * MiB}))
+            .data;
     uint64_t seed = 1;
 
     for (uint64_t round = 1; round <= 20; round++) {
@@ -313,7 +315,8 @@ static void a_death_inside_a_step_tears_the_store(void **state)
     assert_error(shoal_save_wait(save, PATIENCE, NULL), SHOAL_ERR_TORN, pid);
     shoal_save_close(save);
     assert_error(save_step(*state, 8), SHOAL_ERR_TORN, "restore");
-    assert_ok(shoal_checkpoint_save(*state, NULL, 8, SHOAL_OPTIONS(save, .accept_torn = true), NULL));
+    assert_ok(
+        shoal_checkpoint_save(*state, NULL, 8, SHOAL_OPTIONS(save, .accept_torn = true), NULL));
     assert_true(steps_of(*state).torn);
     assert_ok(restore_step(*state, 1));
     assert_ok(save_step(*state, 2));

@@ -65,7 +65,8 @@ static void a_kept_snapshot_spares_the_disk(void **state)
     assert_int_equal(result.later, 1);
     assert_ok(RESTORE(*state, .roll_back = true));
     assert_true(!last->from_memory && last->step == 9);
-    assert_ok(shoal_checkpoint_save(*state, FOLDER, 2, SHOAL_OPTIONS(save, .remove_later = true), NULL));
+    assert_ok(
+        shoal_checkpoint_save(*state, FOLDER, 2, SHOAL_OPTIONS(save, .remove_later = true), NULL));
     assert_ok(RESTORE(*state, .roll_back = true));
     assert_true(!last->from_memory && last->step == 2);
     assert_error(shoal_checkpoint_restore(*state, NULL, SHOAL_NEWEST, NULL, NULL),
@@ -110,9 +111,11 @@ static void the_callers_own_tensors_come_back(void **state)
     tensors[0].name = "v";
     assert_error(shoal_checkpoint_save(*state, FOLDER, 3, &options, NULL), SHOAL_ERR_EXISTS, "'v'");
     tensors[0].name = "z";
-    assert_error(shoal_checkpoint_save(*state, FOLDER, 3, &options, NULL), SHOAL_ERR_INVALID, "twice");
+    assert_error(shoal_checkpoint_save(*state, FOLDER, 3, &options, NULL), SHOAL_ERR_INVALID,
+                 "twice");
     tensors[0].info.bytes++;
-    assert_error(shoal_checkpoint_save(*state, FOLDER, 3, &options, NULL), SHOAL_ERR_SHAPE, "has 6");
+    assert_error(shoal_checkpoint_save(*state, FOLDER, 3, &options, NULL), SHOAL_ERR_SHAPE,
+                 "has 6");
 }
 
 static void a_restore_can_be_partial(void **state)
@@ -200,10 +203,11 @@ static shoal_variable *open_matrix(shoal_domain *domain, shoal_partitioner parti
 {
     shoal_variable *variable = NULL;
 
-    assert_ok(shoal_variable_open(domain, "matrix",
-                                  SHOAL_OPTIONS(variable, .ndim = 2, .shape = {ROWS, WIDTH},
-                                                .partitioner = partitioner, .optimizer = {optimizer}),
-                                  &variable));
+    assert_ok(
+        shoal_variable_open(domain, "matrix",
+                            SHOAL_OPTIONS(variable, .ndim = 2, .shape = {ROWS, WIDTH},
+                                          .partitioner = partitioner, .optimizer = {optimizer}),
+                            &variable));
     return variable;
 }
 
@@ -233,14 +237,15 @@ static void training_goes_on_alike_in_any_shards(void **state)
 
         assert_ok(shoal_variable_set_learning_rate(variable, 0.25));
         update_and_read(variable, expected);
-        assert_ok(shoal_checkpoint_save(*state, FOLDER, 1, SHOAL_OPTIONS(save, .in_place = i % 2), NULL));
+        assert_ok(
+            shoal_checkpoint_save(*state, FOLDER, 1, SHOAL_OPTIONS(save, .in_place = i % 2), NULL));
         update_and_read(variable, expected);
         for (int missing = 0; missing < 2; missing++) {
             shoal_variable_close(variable);
             assert_ok(shoal_domain_delete(*state, "matrix"));
             if (!missing)
-                shoal_variable_close(
-                    open_matrix(*state, ways[(i / 2 + 1 + i % 2) % ARRAY_SIZE(ways)], SHOAL_ADAM_ASYNC));
+                shoal_variable_close(open_matrix(
+                    *state, ways[(i / 2 + 1 + i % 2) % ARRAY_SIZE(ways)], SHOAL_ADAM_ASYNC));
             assert_ok(restore_step(*state, 1));
             assert_ok(shoal_variable_open(*state, "matrix", NULL, &variable));
             update_and_read(variable, got);

@@ -40,11 +40,12 @@ static int fill(const shoal_shard *shard, void *context)
 static bool store_open(struct store *which, const char *name)
 {
     const shoal_variable_options *options =
-        SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT8, .ndim = 2, .shape = {MAX_WORKERS, SLICE_BYTES},
-                      .fill = fill, .timeout = BRIEFLY);
+        SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT8, .ndim = 2,
+                      .shape = {MAX_WORKERS, SLICE_BYTES}, .fill = fill, .timeout = BRIEFLY);
     shoal_tensor_info view;
 
-    if (CALL(shoal_domain_open(name, SHOAL_OPTIONS(domain, .capacity = 64 * MiB, .timeout = BRIEFLY),
+    if (CALL(shoal_domain_open(name,
+                               SHOAL_OPTIONS(domain, .capacity = 64 * MiB, .timeout = BRIEFLY),
                                &which->domain),
              MAY_WAIT) ||
         CALL(shoal_variable_open(which->domain, "slices", options, &which->variable),
@@ -59,9 +60,9 @@ static bool store_open(struct store *which, const char *name)
 
 static int roll_back(const struct store *which)
 {
-    return CALL(shoal_checkpoint_restore(which->domain, FOLDER, SHOAL_NEWEST,
-                                         SHOAL_OPTIONS(restore, .roll_back = true, .timeout = BRIEFLY),
-                                         NULL),
+    return CALL(shoal_checkpoint_restore(
+                    which->domain, FOLDER, SHOAL_NEWEST,
+                    SHOAL_OPTIONS(restore, .roll_back = true, .timeout = BRIEFLY), NULL),
                 MAY_BE_UPSET | MAY(SHOAL_ERR_NOT_FOUND));
 }
 
