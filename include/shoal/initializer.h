@@ -39,7 +39,7 @@ typedef struct shoal_initializer {
     shoal_initializer_kind kind;
     shoal_fan fan;
     shoal_initializer_kind distribution; /* uniform, normal or, by default, truncated normal */
-    uint64_t seed; /* if 0, the scope's */
+    uint64_t seed;                       /* if 0, the scope's */
     double value;
     double low, high; /* if both are 0, they are 0 and 1 */
     double mean;

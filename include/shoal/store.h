@@ -50,9 +50,11 @@ typedef struct shoal_variable_options {
     shoal_partitioner partitioner;
     shoal_optimizer optimizer;
 
-    /* The rest counts only for the process that creates the variable. Give one of the first three. */
+    /* The rest counts only for the process that creates the variable. Give one of the first three.
+     */
     shoal_initializer initializer;
-    /* The whole contents. With SHOAL_INIT_CONSTANT it may be short, and its last element repeats. */
+    /* The whole contents. With SHOAL_INIT_CONSTANT it may be short, and its last element repeats.
+     */
     const void *value;
     size_t value_bytes;
     shoal_variable_filler *fill;
@@ -104,10 +106,12 @@ SHOAL_API int shoal_variable_list(shoal_domain *domain, const char *scope,
 SHOAL_API int shoal_variable_view(shoal_variable *variable, shoal_tensor_info *view);
 SHOAL_API int shoal_variable_shard(shoal_variable *variable, int index, shoal_shard *shard);
 
-/* The view's bytes as a tensor, to be released or sent like any other. It may outlive the handle. */
+/* The view's bytes as a tensor, to be released or sent like any other. It may outlive the handle.
+ */
 SHOAL_API int shoal_variable_tensor(shoal_variable *variable, shoal_tensor *tensor);
 
-/* Copy `count` elements from the `first`, in the row-major order of the whole, whatever the shards. */
+/* Copy `count` elements from the `first`, in the row-major order of the whole, whatever the shards.
+ */
 SHOAL_API int shoal_variable_read(shoal_variable *variable, uint64_t first, uint64_t count,
                                   void *elements);
 SHOAL_API int shoal_variable_write(shoal_variable *variable, uint64_t first, uint64_t count,
@@ -127,9 +131,9 @@ SHOAL_API int shoal_variable_scatter_add(shoal_variable *variable, const int64_t
                                          const float *rows);
 
 /*
- * One update by the variable's optimizer, from a gradient of all its `elements`, or of `count` rows,
- * of which those with the same id are summed first. `step` is the job's step, from 1; with 0 it is
- * the number of this update.
+ * One update by the variable's optimizer, from a gradient of all its `elements`, or of `count`
+ * rows, of which those with the same id are summed first. `step` is the job's step, from 1; with 0
+ * it is the number of this update.
  */
 SHOAL_API int shoal_variable_apply(shoal_variable *variable, const float *gradient,
                                    uint64_t elements, uint64_t step);
@@ -140,7 +144,8 @@ SHOAL_API int shoal_variable_apply_rows(shoal_variable *variable, const int64_t 
 SHOAL_API int shoal_variable_set_learning_rate(shoal_variable *variable, double learning_rate);
 
 /* Another handle, to be closed, that views, reads and writes one of the optimizer's slots. */
-SHOAL_API int shoal_variable_slot(shoal_variable *variable, const char *name, shoal_variable **slot);
+SHOAL_API int shoal_variable_slot(shoal_variable *variable, const char *name,
+                                  shoal_variable **slot);
 
 /*
  * Copies the whole variable into a new version, and numbers it from 1; `version` may be NULL. The
