@@ -21,6 +21,8 @@ static struct layout derive(struct layout layout)
     layout.width = product_from(&layout, 1);
     layout.inner = product_from(&layout, layout.axis + 1);
     layout.length = layout.ndim ? (uint64_t)layout.shape[layout.axis] : 1;
+    layout.shorter = layout.length / layout.shards;
+    layout.longer = layout.length % layout.shards;
     return layout;
 }
 
@@ -64,7 +66,7 @@ struct layout layout_of_slot(const struct layout *layout, bool per_row)
 
 static uint64_t shard_length(const struct layout *layout, uint32_t shard)
 {
-    return layout->length / layout->shards + (shard < layout->length % layout->shards);
+    return layout->shorter + (shard < layout->longer);
 }
 
 struct layout layout_of_shard(const struct layout *layout, uint32_t shard)
@@ -92,8 +94,7 @@ shoal_tensor_info layout_info(const struct layout *layout)
 shoal_shard layout_shard(const struct layout *layout, uint32_t shard)
 {
     const struct layout alone = layout_of_shard(layout, shard);
-    const uint64_t start =
-        shard * (layout->length / layout->shards) + min_u64(shard, layout->length % layout->shards);
+    const uint64_t start = shard * layout->shorter + min_u64(shard, layout->longer);
 
     return (shoal_shard){
         .size = sizeof(shoal_shard),
@@ -108,23 +109,23 @@ shoal_shard layout_shard(const struct layout *layout, uint32_t shard)
 struct run layout_find_run(const struct layout *layout, uint64_t first, uint64_t most)
 {
     const uint64_t slice = first / layout->inner, within = first % layout->inner;
-    const uint64_t outer = slice / layout->length, index = slice % layout->length;
-    /* The first `longer` shards have one index more than `shorter`. */
-    const uint64_t shorter = layout->length / layout->shards,
-                   longer = layout->length % layout->shards;
+    const uint64_t outer = slice < layout->length ? 0 : slice / layout->length;
+    const uint64_t index = slice - outer * layout->length;
+    const uint64_t shorter = layout->shorter, longer = layout->longer;
     uint64_t shard, place, length;
 
     if (layout->by_mod) {
         shard = index % layout->shards;
         place = index / layout->shards;
-    } else if (index < longer * (shorter + 1)) {
-        shard = index / (shorter + 1);
-        place = index % (shorter + 1);
     } else {
-        shard = (index - longer) / shorter;
-        place = (index - longer) % shorter;
+        /* Ids are random, so this is better not a branch. */
+        const uint64_t is_early = index < longer * (shorter + 1),
+                       counted = index - longer * !is_early;
+
+        shard = counted / (shorter + is_early);
+        place = counted % (shorter + is_early);
     }
-    length = shorter + (shard < longer);
+    length = shard_length(layout, (uint32_t)shard);
     return (struct run){
         .shard = (uint32_t)shard,
         .offset = (outer * length + place) * layout->inner + within,

@@ -7,9 +7,11 @@
 struct layout {
     int64_t shape[SHOAL_MAX_DIMS];
     uint64_t elements;
-    uint64_t length; /* of the axis */
-    uint64_t inner;  /* elements from one index of the axis to the next */
-    uint64_t width;  /* of a row: a slice along the first dimension */
+    uint64_t length;  /* of the axis */
+    uint64_t inner;   /* elements from one index of the axis to the next */
+    uint64_t width;   /* of a row: a slice along the first dimension */
+    uint64_t shorter; /* a shard has so many indices, */
+    uint64_t longer;  /* but the first so many shards have one more */
     uint32_t shards;
     uint8_t dtype, size, ndim, axis;
     uint8_t partitioned; /* though perhaps into one shard */

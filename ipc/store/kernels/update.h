@@ -23,6 +23,15 @@ VECTOR_INLINE floats put(struct columns c, int slot, floats value)
     return value;
 }
 
+/*
+ * Without gradients a moving average would decay to a subnormal number and stay there, and those
+ * take many processors a hundred times as long.
+ */
+VECTOR_INLINE floats put_average(struct columns c, int slot, floats value)
+{
+    return put(c, slot, pick(((vector_u32)value & 0x7f800000U) == 0, splat(0), value));
+}
+
 /* With no epsilon and an empty accumulator, a gradient of 0 must still change nothing. */
 VECTOR_INLINE floats divide(floats over, floats under)
 {
@@ -44,7 +53,7 @@ VECTOR_INLINE floats ftrl_advance(const struct update *u, struct columns c, floa
             double power = pow(before[i] + (double)g[i] * g[i], u->exponent);
 
             raised[i] = (float)power;
-            gain[i] = (float)(power - pow(before[i], u->exponent));
+            gain[i] = (float)(power - pow((double)before[i], (double)u->exponent));
         }
     }
     put(c, 1, get(c, 1) + (g - gain * w * u->inverse_rate));
@@ -60,19 +69,20 @@ VECTOR_INLINE floats next_weights(enum formula formula, const struct update *u, 
     case FORMULA_SGD:
         return w - u->rate * g;
     case FORMULA_MOMENTUM:
-        a = put(c, 0, u->beta1 * get(c, 0) + g);
+        a = put_average(c, 0, u->beta1 * get(c, 0) + g);
         return w - u->rate * (u->nesterov ? g + u->beta1 * a : a);
     case FORMULA_ADAGRAD:
         a = put(c, 0, get(c, 0) + g * g);
         return w - divide(u->rate * g, vector_sqrt(a) + u->epsilon);
     case FORMULA_ADAM:
-        a = put(c, 0, u->beta1 * get(c, 0) + u->rest1 * g);
-        v = put(c, 1, u->beta2 * get(c, 1) + u->rest2 * (g * g));
+        a = put_average(c, 0, u->beta1 * get(c, 0) + u->rest1 * g);
+        v = put_average(c, 1, u->beta2 * get(c, 1) + u->rest2 * (g * g));
         return w - (u->shrink * w + divide(u->rate * a, vector_sqrt(v) + u->epsilon));
     case FORMULA_RMSPROP:
-        v = put(c, 1, u->beta2 * get(c, 1) + u->rest2 * (g * g));
+        v = put_average(c, 1, u->beta2 * get(c, 1) + u->rest2 * (g * g));
         return w -
-               put(c, 0, u->beta1 * get(c, 0) + divide(u->rate * g, vector_sqrt(v + u->epsilon)));
+               put_average(c, 0,
+                           u->beta1 * get(c, 0) + divide(u->rate * g, vector_sqrt(v + u->epsilon)));
     case FORMULA_FTRL:
         q = ftrl_advance(u, c, w, g);
         z = get(c, 1);
@@ -108,7 +118,7 @@ VECTOR_INLINE void shrink_columns(const struct update *u, struct columns c, floa
         raised = vector_sqrt(raised);
     else
         for (size_t i = 0; i < c.n; i++)
-            raised[i] = (float)pow(raised[i], u->exponent);
+            raised[i] = (float)pow((double)raised[i], (double)u->exponent);
     w = divide(get(c, 1) * factor, raised * u->inverse_rate + 2 * u->l2);
     store(u->dtype, c.row.weights, c.at, c.n, factor == 0 ? splat(0) : w);
 }

@@ -283,6 +283,17 @@ static void nothing_over_nothing_is_no_update(void **state)
     }
 }
 
+static void an_idle_average_decays_to_zero_itself(void **state)
+{
+    shoal_variable *variable = open_ones(*state, OPTIMIZER(ADAM, .beta2 = 0.9));
+
+    after_twos(variable, 0);
+    for (int i = 0; i < 1000; i++)
+        assert_ok(shoal_variable_apply(variable, (float[]){0, 0, 0}, 3, 0));
+    assert_that(first_of(variable, "m") == 0 && first_of(variable, "v") == 0);
+    shoal_variable_close(variable);
+}
+
 #define WORKERS 3
 #define UPDATES 2000
 #define LENGTH 4096
@@ -391,6 +402,7 @@ int main(void)
         domain_test(all_follow_the_reference_on_every_processor_and_layout),
         domain_test(half_precision_is_updated_as_float32_and_rounded),
         domain_test(nothing_over_nothing_is_no_update),
+        domain_test(an_idle_average_decays_to_zero_itself),
         domain_test(atomic_updates_are_never_lost),
         domain_test(bad_optimizers_are_refused),
         domain_test(joiners_and_gradients_must_agree),
