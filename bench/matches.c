@@ -86,6 +86,9 @@ const struct match matches[] = {
     PYTHON_RANKS_MATCH(torch_allreduce, "64 MiB", LATENCY, "gloo", .bytes = 64 * MiB),
     PYTHON_RANKS_MATCH(torch_ddp, "10k", LATENCY, "gloo", .items = 1),
     PYTHON_RANKS_MATCH(torch_ddp, "10M", LATENCY, "gloo", .items = 1),
+    PYTHON_RANKS_MATCH(python_rtt, "4 KiB", LATENCY, "iceoryx2", .bytes = 4 * KiB),
+    PYTHON_MATCH(torch_queue, "64 B", LATENCY, "torch", .bytes = 64),
+    PYTHON_MATCH(torch_queue, "1 MiB", LATENCY, "torch", .bytes = MiB),
 };
 
 const size_t match_count = ARRAY_SIZE(matches);

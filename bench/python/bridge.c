@@ -2,6 +2,7 @@
  * Contenders written in Python. A worker starts bench/python/ID.py, and for each round writes it a
  * line with the iterations and reads one with the clock's readings. harness.py is the other end.
  */
+#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <semaphore.h>
@@ -23,6 +24,22 @@ static void launch(const struct match *match)
     enter_private_network();
     setenv("GLOO_SOCKET_IFNAME", "lo", 1);
     launch_workers(match);
+}
+
+/* iceoryx2 cannot keep its memory in the scratch folder, so it puts that name before its files'. */
+static void sweep(void)
+{
+    char folder[PATH_MAX], pattern[PATH_MAX + 2];
+    glob_t found;
+
+    if (!getcwd(folder, sizeof(folder)))
+        return;
+    snprintf(pattern, sizeof(pattern), "%s-*", folder);
+    if (glob(pattern, 0, NULL, &found))
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        unlink(found.gl_pathv[i]);
+    globfree(&found);
 }
 
 static void await_script(struct worker *worker)
@@ -112,4 +129,4 @@ const struct contender python_rival = {.launch = launch, .setup = rival_alone, .
 const struct contender python_shoal_ranks = {
     .launch = launch, .setup = shoal_rank, .run = run_script};
 const struct contender python_rival_ranks = {
-    .launch = launch, .setup = rival_rank, .run = run_script};
+    .launch = launch, .setup = rival_rank, .run = run_script, .sweep = sweep};

@@ -82,6 +82,18 @@ static bool describe_capsule(struct array *array, enum access access)
     return true;
 }
 
+/* PyTorch exports a lazily negated view as if it had not been negated. */
+static PyObject *ask_for_capsule(PyObject *object, enum access access)
+{
+    OWNED *resolved = PyObject_HasAttrString(object, "resolve_neg")
+                          ? PyObject_CallMethod(object, "resolve_neg", NULL)
+                          : Py_NewRef(object);
+
+    if (resolved && resolved != object && access == TO_WRITE)
+        return raise_as(SHOAL_ERR_INVALID, "the array is a negated view, and would be written to");
+    return resolved ? PyObject_CallMethod(resolved, "__dlpack__", NULL) : NULL;
+}
+
 bool array_borrow(struct array *array, PyObject *object, enum access access)
 {
     struct tensor *tensor = as_tensor(object);
@@ -106,7 +118,7 @@ bool array_borrow(struct array *array, PyObject *object, enum access access)
     if (!PyObject_HasAttrString(object, "__dlpack__"))
         return PyErr_Format(PyExc_TypeError, "%R gives neither a buffer nor DLPack",
                             Py_TYPE(object));
-    array->capsule = PyObject_CallMethod(object, "__dlpack__", NULL);
+    array->capsule = ask_for_capsule(object, access);
     return array->capsule && describe_capsule(array, access);
 }
 

@@ -215,6 +215,25 @@ static bool take_arrays(const struct call *call, struct collective *collective,
     return true;
 }
 
+/*
+ * The other ranks would wait for a call whose arguments have raised, so this makes one that the
+ * library refuses, which tells them. That first waits for them to have seen an earlier refusal.
+ */
+static PyObject *refuse(struct call *call, uint64_t timeout)
+{
+    OWNED *type = NULL;
+    OWNED *value = NULL;
+    OWNED *traceback = NULL;
+
+    PyErr_Fetch(&type, &value, &traceback);
+    WAITING(call, timeout, TRY_FIRST)
+        call->status = shoal_group_broadcast(call->resource->raw, NULL, 0, 0, 0, call->slice);
+    if (call->status == STATUS_RAISED || call->status == SHOAL_TIMED_OUT)
+        return raise_status(call->status);
+    PyErr_Restore(Py_XNewRef(type), Py_XNewRef(value), Py_XNewRef(traceback));
+    return NULL;
+}
+
 static PyObject *collect(enum operation operation, PyObject *self, PyObject *const *args,
                          Py_ssize_t nargs, PyObject *kwnames)
 {
@@ -237,9 +256,7 @@ static PyObject *collect(enum operation operation, PyObject *self, PyObject *con
         if (operation == BARRIER || take_arrays(&call, &collective, given, &input, &output))
             return run(&call, &collective);
     }
-    /* A call that the library refuses tells the other ranks, who would otherwise wait for it. */
-    shoal_group_broadcast(call.resource->raw, NULL, 0, 0, 0, 0);
-    return NULL;
+    return refuse(&call, collective.timeout);
 }
 
 #define COLLECTIVE(name, operation)                                                        \

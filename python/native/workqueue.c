@@ -21,16 +21,11 @@ static const struct field option_fields[] = {
 };
 
 static const struct field info_fields[] = {
-    FIELD(shoal_workqueue_info, count),
-    FIELD(shoal_workqueue_info, num_epochs),
-    FIELD(shoal_workqueue_info, waiting),
-    FIELD(shoal_workqueue_info, leased),
-    FIELD(shoal_workqueue_info, acknowledged),
-    FIELD(shoal_workqueue_info, set_aside),
-    FIELD(shoal_workqueue_info, appended),
-    FIELD(shoal_workqueue_info, max_attempts),
-    FIELD(shoal_workqueue_info, sealed),
-    {0},
+    FIELD(shoal_workqueue_info, count),        FIELD(shoal_workqueue_info, num_epochs),
+    FIELD(shoal_workqueue_info, waiting),      FIELD(shoal_workqueue_info, leased),
+    FIELD(shoal_workqueue_info, acknowledged), FIELD(shoal_workqueue_info, set_aside),
+    FIELD(shoal_workqueue_info, appended),     FIELD(shoal_workqueue_info, max_attempts),
+    FIELD(shoal_workqueue_info, sealed),       {0},
 };
 
 PyObject *lease_fields_new(const shoal_lease *lease)

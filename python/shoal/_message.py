@@ -39,7 +39,6 @@ class _Packer(pickle.Pickler):
             library, dtype = "numpy", value.dtype.name
         elif kind is self._torch_tensor and _is_plain(value):
             library, dtype = "torch", str(value.dtype).removeprefix("torch.")
-            value = value.resolve_neg()
         else:
             return NotImplemented
         if dtype not in _DTYPES or value.ndim > _MAX_DIMS:
@@ -98,7 +97,7 @@ def pack(value: Any, allocate: Callable[[tuple[int, ...]], Tensor]) -> Tensor:
 
 def unpack(block: Tensor) -> Any:
     """Rebuilds a value. Its arrays are views of `block`."""
-    with memoryview(block.view(shape=-1)) as data:  # type: ignore[arg-type]
+    with memoryview(block.view(shape=-1)) as data:
         count = _HEADER.unpack_from(data)[1]
         parts = list(_PART.iter_unpack(data[_HEADER.size : _HEADER.size + _PART.size * count]))
         pickled = data[parts[0][0] : sum(parts[0])].tobytes()

@@ -51,7 +51,7 @@ class SharedList(Sequence[bytes]):
     def __setstate__(self, variable: Variable) -> None:
         self.name = variable.name
         self._variable = variable
-        self._bytes = memoryview(variable._view().view("uint8", -1))  # type: ignore[arg-type]
+        self._bytes = memoryview(variable._view().view("uint8", -1))
         if self._bytes[:_WORD] != _MAGIC:
             raise KindError(f"{self.name!r} is a variable, not a shared list")
         self._count: int = self._bytes[_WORD : 2 * _WORD].cast("Q")[0]

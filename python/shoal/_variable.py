@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from shoal import _native
 from shoal._errors import InvalidError
 from shoal._handle import Object
-from shoal._types import Array, Dtype, Shape, dtype_name
+from shoal._types import Array, Dtype, dtype_name
 
 if TYPE_CHECKING:
     import torch
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from shoal._domain import Domain
 
 
-def _as_array(value: Any, shape: Shape | None, dtype: Dtype | None) -> Array:
+def _as_array(value: Any, shape: Any, dtype: Dtype | None) -> Array:
     """Converts what NumPy can. The arrays of other libraries are taken as they are."""
     import numpy
 

@@ -1,0 +1,71 @@
+import asyncio
+import contextlib
+import gc
+import os
+import pickle
+import sys
+
+import numpy as np
+
+import shoal
+
+
+def usage():
+    gc.collect()
+    with open("/proc/self/maps") as maps:
+        mappings = sum("shoal" in line for line in maps)
+    return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), mappings
+
+
+def epoch(dom):
+    array = np.arange(6.0)
+    with dom.ring("r") as ring, dom.rendezvous() as rendezvous, dom.group("g", 0, 1) as group:
+        tensor = dom.tensor(array[::2])
+        np.asarray(tensor), np.from_dlpack(tensor), tensor.view("uint8"), tensor.__dlpack__()
+        group.allreduce(tensor)
+        group.allgather(array, array)
+        ring.send(tensor, share=True)
+        pickle.loads(pickle.dumps([ring, tensor]))
+        ring.send({"a": [array, 1], "t": tensor})
+        ring.recv(), ring.recv(), ring.info()
+        queue = dom.work_queue("q", ["a"], record_counts=[1], prefix="p")
+        for work in queue:
+            rendezvous.send("k", tensor, lease=work, tag=1000)
+            queue.ack(rendezvous.recv_message("k").lease)
+        dom.variable("v", array).numpy()
+        for failure in (
+            lambda: ring.recv(0),
+            lambda: ring.send(tensor),
+            lambda: dom.empty((1, -1)),
+            lambda: group.allreduce(array[::2]),
+        ):
+            with contextlib.suppress(shoal.Error):
+                failure()
+    dom.delete("q")
+
+
+def test_nothing_grows_over_a_thousand_epochs(dom):
+    def measure():
+        return usage(), dom.stats().tensors, dom.stats().objects, dom.stats().used_bytes
+
+    for _ in range(200):
+        epoch(dom)
+    before, blocks, nones = measure(), sys.getallocatedblocks(), sys.getrefcount(None)
+    for _ in range(1000):
+        epoch(dom)
+    assert measure() == before
+    assert sys.getallocatedblocks() - blocks < 500
+    assert abs(sys.getrefcount(None) - nones) < 500
+
+
+def test_domains_and_event_loops_leave_nothing():
+    def job():
+        with shoal.open(capacity="64M") as dom, contextlib.suppress(TimeoutError):
+            epoch(dom)
+            asyncio.run(dom.ring("r").recv_async(0.001))
+
+    job()
+    before = usage()
+    for _ in range(100):
+        job()
+    assert usage() == before
