@@ -84,7 +84,7 @@ struct journal {
     _Atomic uint64_t saves_undone;    /* those up to this one came before the last restore */
     _Atomic uint64_t broken_scope;    /* of the restore that set GATE_BROKEN */
     _Atomic shoal_peer restorer;      /* while it has asked for a cut */
-    _Atomic hold_ref pieces;          /* while the gate says GATE_HELP */
+    _Atomic hold_ref pieces;          /* until every one of them has been copied */
     struct chain_tip tip;
     struct kept_snapshot kept;
     struct restore_entry restored[RESTORE_ENTRIES];

@@ -151,7 +151,7 @@ static int stage_chain(struct load *load, shoal_checkpoint *checkpoint)
     int rc;
 
     if (!atomic_load(&journal_of(load->domain)->kept.serial))
-        snapshot_join(load->domain, stage);
+        snapshot_join_to_write(load->domain, stage);
     for (size_t i = 0; i < load->target_count; i++)
         mark_wanted(&load->targets[i]);
     for (shoal_checkpoint *file = checkpoint; file; file = file->base) {

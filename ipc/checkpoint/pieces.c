@@ -239,8 +239,8 @@ int pieces_copy(const struct outline *outline, const struct snapshot *snapshot, 
     copy_private(outline, snapshot->data);
     copy_some(domain, list);
     cut_announce(domain, GATE_CLOSED);
-    rc = finish(outline, domain, list, timeout);
-    atomic_store(&journal->pieces, 0);
+    if (!(rc = finish(outline, domain, list, timeout)))
+        atomic_store(&journal->pieces, 0);
     hold_release(heap, block);
     return rc;
 }

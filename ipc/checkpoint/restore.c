@@ -53,11 +53,6 @@ static uint64_t manner_of(const shoal_restore_options *options)
            (uint64_t)options->weights_only << 3;
 }
 
-static bool others_take_part(const shoal_domain *domain)
-{
-    return cut_count_participants(domain) > (atomic_load(&place_of(domain)->seat->word) != 0);
-}
-
 /*
  * Finds the newest restore of this directory and scope, unless the process has gone on to another
  * since. That nothing was found is shared only with a caller that would disturb a running job.
@@ -81,7 +76,7 @@ static bool find_shared(const struct restore *restore, uint64_t *step)
         if (atomic_load(&entry->serial) != serial || !request_same_place(request, restore->request))
             continue;
         if ((wanted != request.step && wanted != *step) ||
-            (*step == NOTHING_FOUND && (wanted != request.step || !others_take_part(domain))))
+            (*step == NOTHING_FOUND && (wanted != request.step || !cut_includes_others(domain))))
             return false;
         raise_u64(&caller_of(domain)->last_restore, serial);
         return true;

@@ -92,9 +92,7 @@ static int add_tensors(struct saver *saver)
 
 static bool has_just_ended(const shoal_domain *domain, uint64_t step)
 {
-    const struct seat *seat = place_of(domain)->seat;
-
-    return atomic_load(&seat->word) && atomic_load(&seat->step) == step;
+    return cut_includes_self(domain) && atomic_load(&place_of(domain)->seat->step) == step;
 }
 
 /*
@@ -261,7 +259,7 @@ static int await_snapshot(const shoal_save *save, const shoal_save_options *opti
 
     do
         rc = await(save->domain, save->serial, SHOAL_SAVE_WRITING, timeout, &result);
-    while (rc == SHOAL_INTERRUPTED && result.phase != SHOAL_SAVE_FAILED);
+    while (rc == SHOAL_INTERRUPTED);
     if (result.phase == SHOAL_SAVE_FAILED)
         return 0; /* that is for its waiters to hear */
     if (!rc && result.in_place && !options->in_place)
@@ -320,7 +318,7 @@ static int start_or_join(shoal_domain *domain, const char *directory, uint64_t s
         (rc = join_or_take_turn(saver, terms, &save->serial)))
         rc = saver_fail(saver, rc);
     asked = saver->options;
-    alone = !rc && !cut_count_participants(domain);
+    alone = !rc && !cut_includes_self(domain) && !cut_includes_others(domain);
     save->joined = !rc && save->serial;
     if (rc || save->joined)
         saver_free(saver);
@@ -366,9 +364,6 @@ int shoal_save_wait(shoal_save *save, uint64_t timeout, shoal_save_result *out)
     rc = await(save->domain, save->serial, SHOAL_SAVE_DONE, timeout, &result);
     if (result.phase == SHOAL_SAVE_FAILED)
         save_entry_tell(save->domain, save->serial);
-    /* A save that itself ran out of time must not look like one that goes on. */
-    if (result.phase == SHOAL_SAVE_FAILED && rc == SHOAL_TIMED_OUT)
-        rc = SHOAL_ERR_DEADLINE;
     result.joined = save->joined;
     written = out ? report_write(out, &result) : 0;
     return rc ? rc : written;
@@ -478,7 +473,7 @@ int shoal_save_prepare(shoal_domain *domain, const char *directory, uint64_t byt
     if ((rc = domain_enter(domain)) || (directory && (rc = check_directory(directory))) || !bytes ||
         (rc = take_idle_turn(domain)))
         return rc;
-    if (snapshot_join(domain, &snapshot) || snapshot.size < bytes)
+    if (snapshot_join_to_write(domain, &snapshot) || snapshot.size < bytes)
         rc = snapshot_reserve(domain, &snapshot, min_u64(bytes, domain->capacity), 0);
     snapshot_close(&snapshot);
     turn_release(domain);

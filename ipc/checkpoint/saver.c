@@ -209,7 +209,11 @@ static int conclude(struct saver *saver, int status)
     if (status)
         status = saver_fail(saver, status);
     saver_free(saver);
-    save_entry_close(domain, serial, status);
+    /* To a waiter these two would mean that the save goes on. */
+    save_entry_close(domain, serial,
+                     status == SHOAL_TIMED_OUT     ? SHOAL_ERR_DEADLINE
+                     : status == SHOAL_INTERRUPTED ? SHOAL_CANCELLED
+                                                   : status);
     turn_release(domain);
     return status;
 }

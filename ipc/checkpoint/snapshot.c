@@ -62,11 +62,27 @@ static int create(shoal_domain *domain, uint64_t bytes, struct snapshot *snapsho
     return 0;
 }
 
+/* A helper may still be copying for a save that died or gave up, and its hold keeps that memory. */
+int snapshot_join_to_write(shoal_domain *domain, struct snapshot *snapshot)
+{
+    _Atomic hold_ref *pieces = &journal_of(domain)->pieces;
+    int rc = snapshot_join(domain, snapshot);
+
+    if (!rc && atomic_load(pieces)) {
+        object_delete(&snapshot->object);
+        snapshot_close(snapshot);
+        rc = SHOAL_ERR_NOT_FOUND;
+    }
+    if (rc == SHOAL_ERR_NOT_FOUND)
+        atomic_store(pieces, 0);
+    return rc;
+}
+
 int snapshot_reserve(shoal_domain *domain, struct snapshot *snapshot, uint64_t bytes,
                      uint64_t carried)
 {
     struct snapshot larger;
-    int rc = snapshot->data ? 0 : snapshot_join(domain, snapshot);
+    int rc = snapshot->data ? 0 : snapshot_join_to_write(domain, snapshot);
 
     snapshot_forget(domain);
     if (rc == SHOAL_ERR_NOT_FOUND)

@@ -20,6 +20,9 @@ void snapshot_close(struct snapshot *snapshot);
 
 /* The rest is for the holder of the turn, but for snapshot_find() and snapshot_describe(). */
 
+/* SHOAL_ERR_NOT_FOUND unless there is one that nobody else can be writing. */
+int snapshot_join_to_write(shoal_domain *domain, struct snapshot *snapshot);
+
 /*
  * Opens it with room for `bytes`, of which the first `carried` stay as they are; what it held is
  * forgotten. If that fails, an open snapshot still has those.

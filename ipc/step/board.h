@@ -63,8 +63,7 @@ struct board {
     struct event moved;        /* a seat or a lane has changed; the holder sleeps here */
     alignas(LINE_PAIR) struct event changed; /* the gate or a fence has */
     _Atomic uint64_t torn;                   /* {changes:32, the lost peer's pid, or 0:32} */
-    _Atomic uint64_t
-        last_step; /* the highest that a former participant ended, or the restored one */
+    _Atomic uint64_t last_step; /* the highest of former participants, cuts and the restore */
     _Atomic uint32_t seats_used;
     _Atomic uint32_t fences[FENCES]; /* unwritten tensors, by directory entry modulo FENCES */
     alignas(LINE_PAIR) uint8_t journal[32 * KiB]; /* for the layer that saves and restores */

@@ -146,6 +146,7 @@ int cut_take(shoal_domain *domain, struct cut *cut, uint64_t timeout)
     if ((rc = gather(domain, cut, &waiter)) || (rc = drain(domain, &waiter)))
         return rc;
     cut->step = target == ANY_BOUNDARY ? cut_highest_step(domain) : target;
+    raise_u64(&board->last_step, cut->step);
     gate_thread.inside = board;
     return 0;
 }
@@ -177,12 +178,15 @@ bool cut_waits_for_self(const shoal_domain *domain)
                      atomic_load(&place->board->target));
 }
 
-uint32_t cut_count_participants(const shoal_domain *domain)
+bool cut_includes_others(shoal_domain *domain)
 {
-    uint32_t count = 0;
+    for_each_seat(board_of(domain), seat) {
+        shoal_peer peer = owner_of(atomic_load(&seat->word));
 
-    for_each_seat(board_of(domain), seat) count += atomic_load(&seat->word) != 0;
-    return count;
+        if (peer && peer != domain->self && peer_probe(domain, peer))
+            return true;
+    }
+    return false;
 }
 
 int cut_refuse_torn(const shoal_domain *domain)

@@ -42,7 +42,12 @@ bool cut_waits_for_self(const shoal_domain *domain);
 /* The highest step that anyone has begun since the last restore, or else that one's. */
 uint64_t cut_highest_step(const shoal_domain *domain);
 
-/* Counts those that may be dead too. */
-uint32_t cut_count_participants(const shoal_domain *domain);
+static inline bool cut_includes_self(const shoal_domain *domain)
+{
+    return atomic_load(&place_of(domain)->seat->word);
+}
+
+/* Whether any other live process is a participant. */
+bool cut_includes_others(shoal_domain *domain);
 
 COLD int cut_refuse_torn(const shoal_domain *domain);

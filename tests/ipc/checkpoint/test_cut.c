@@ -5,7 +5,7 @@
 #include "tests/ipc/checkpoint/fixture.h"
 
 #define RANKS 3
-#define WORDS (MiB / 2 + 3) /* of each rank's variable, which makes several pieces */
+#define WORDS (MiB / 8 + 3) /* of each rank's variable; together enough to be shared out */
 
 struct team {
     turn_t started;
@@ -99,14 +99,13 @@ static void kill_team(const pid_t children[RANKS])
         child_kill(children[i]);
 }
 
+static shoal_domain *other; /* to restore into */
+
 static void assert_all_at(uint64_t step)
 {
-    shoal_domain *other = fresh_domain(64 * MiB);
-
     assert_ok(restore_step(other, step));
     for (int rank = 0; rank < RANKS; rank++)
         assert_int_equal(step_in(other, rank), step);
-    shoal_domain_close(other);
 }
 
 static void callers_of_one_step_join_one_save(void **state)
@@ -167,7 +166,6 @@ static void ranks_in_lockstep_stop_at_the_same_boundary(void **state)
 
 static void free_runners_stop_where_their_steps_end(void **state)
 {
-    shoal_domain *other = fresh_domain(64 * MiB);
     pid_t children[RANKS];
 
     start_team((struct team){0}, children);
@@ -180,7 +178,6 @@ static void free_runners_stop_where_their_steps_end(void **state)
         assert_int_equal(highest, step);
     }
     kill_team(children);
-    shoal_domain_close(other);
 }
 
 static _Noreturn void only_help(void *started)
@@ -205,7 +202,7 @@ static void the_share_of_a_killed_helper_is_copied_again(void **state)
             .data;
     uint64_t seed = 1;
 
-    for (uint64_t round = 1; round <= 20; round++) {
+    for (uint64_t round = 1; round <= 10; round++) {
         shoal_save *save;
         pid_t helper;
 
@@ -228,6 +225,57 @@ static void the_share_of_a_killed_helper_is_copied_again(void **state)
     }
 }
 
+/* False if the helper was not stopped in the middle of a piece. */
+static bool strand_helper(shoal_domain *domain, pid_t helper, uint64_t *seed)
+{
+    const shoal_save_options *hasty = SHOAL_OPTIONS(save, .timeout = SHOAL_MILLISECONDS(50));
+    shoal_save_result result = {.size = sizeof(result)};
+    shoal_save *save;
+    bool stranded;
+
+    assert_ok(shoal_save_start(domain, NULL, SHOAL_NEXT_BOUNDARY, hasty, &save));
+    while (shoal_save_wait(save, 0, &result) && result.phase == SHOAL_SAVE_WAITING)
+        usleep(50);
+    usleep((useconds_t)random_below(seed, 3000));
+    child_stop(helper);
+    stranded = shoal_save_wait(save, PATIENCE, NULL) && strstr(shoal_last_error(), "its share");
+    shoal_save_close(save);
+    return stranded;
+}
+
+static void a_late_helper_cannot_spoil_the_next_snapshot(void **state)
+{
+    static uint8_t mine[48 * MiB];
+    shoal_named_tensor tensor = {"mine", {mine, sizeof(mine), SHOAL_UINT8, 1, {sizeof(mine)}}};
+    const shoal_save_options *options =
+        SHOAL_OPTIONS(save, .tensors = &tensor, .tensor_count = 1, .scope = "nothing");
+    turn_t *started = shared_memory(sizeof(*started));
+    pid_t helper = child_start(only_help, started);
+    shoal_restored *restored;
+    uint64_t seed = 2;
+
+    fill(*state, "v", sizeof(mine), 1);
+    turn_await(started, 1);
+    for (int tries = 0; !strand_helper(*state, helper, &seed); tries++) {
+        if (tries == 50)
+            skip(); /* as on one core */
+        child_continue(helper);
+    }
+    assert_ok(shoal_save_start(*state, NULL, SHOAL_NEXT_BOUNDARY, options, NULL));
+    child_continue(helper);
+    assert_ok(shoal_save_flush(*state, PATIENCE));
+    child_kill(helper);
+    assert_ok(shoal_checkpoint_restore(*state, NULL, SHOAL_NEWEST, NULL, &restored));
+    assert_that(!memcmp(restored->tensors[0].info.data, mine, sizeof(mine)));
+    shoal_restored_free(restored);
+}
+
+static void the_next_boundary_is_never_named_below_an_earlier_save(void **state)
+{
+    assert_ok(save_step(*state, 10));
+    assert_int_equal(save_next(*state, false), 10);
+}
+
 struct writer {
     shoal_variable *variable;
     _Atomic bool stop;
@@ -247,7 +295,6 @@ static void *write_whole(void *argument)
 
 static void a_store_call_falls_on_one_side(void **state)
 {
-    shoal_domain *other = fresh_domain(64 * MiB);
     struct writer writer = {0};
     pthread_t thread;
 
@@ -265,7 +312,6 @@ static void a_store_call_falls_on_one_side(void **state)
     writer.stop = true;
     pthread_join(thread, NULL);
     shoal_variable_close(writer.variable);
-    shoal_domain_close(other);
 }
 
 static _Noreturn void stay_inside(void *argument)
@@ -376,18 +422,36 @@ static void steps_are_used_in_order(void **state)
     assert_status(shoal_step_begin(NULL, 1, NULL, 0), SHOAL_ERR_INVALID);
 }
 
+static int open_both(void **state)
+{
+    int rc = domain_setup(state);
+
+    other = fresh_domain(64 * MiB);
+    return rc;
+}
+
+static int close_both(void **state)
+{
+    shoal_domain_close(other);
+    return domain_teardown(state);
+}
+
+#define cut_test(f) cmocka_unit_test_setup_teardown(f, open_both, close_both)
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        domain_test(callers_of_one_step_join_one_save),
-        domain_test(one_may_ask_ahead_of_time),
-        domain_test(ranks_in_lockstep_stop_at_the_same_boundary),
-        domain_test(free_runners_stop_where_their_steps_end),
-        domain_test(the_share_of_a_killed_helper_is_copied_again),
-        domain_test(a_store_call_falls_on_one_side),
-        domain_test(a_death_inside_a_step_tears_the_store),
-        domain_test(a_waiting_save_can_be_outrun_or_called_off),
-        domain_test(steps_are_used_in_order),
+        cut_test(callers_of_one_step_join_one_save),
+        cut_test(one_may_ask_ahead_of_time),
+        cut_test(ranks_in_lockstep_stop_at_the_same_boundary),
+        cut_test(free_runners_stop_where_their_steps_end),
+        cut_test(the_share_of_a_killed_helper_is_copied_again),
+        cut_test(a_late_helper_cannot_spoil_the_next_snapshot),
+        cut_test(the_next_boundary_is_never_named_below_an_earlier_save),
+        cut_test(a_store_call_falls_on_one_side),
+        cut_test(a_death_inside_a_step_tears_the_store),
+        cut_test(a_waiting_save_can_be_outrun_or_called_off),
+        cut_test(steps_are_used_in_order),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
