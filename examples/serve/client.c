@@ -13,7 +13,7 @@ struct pass {
     shoal_predictor *predictor;
     shoal_request requests[IN_FLIGHT];
     size_t right;
-    char version[SHOAL_MAX_VERSION + 1]; /* that answered, or "mixed" */
+    char version[SHOAL_MAX_PREDICTOR_VERSION + 1]; /* that answered, or "mixed" */
 };
 
 static size_t rows_of(const struct dataset *data, size_t batch)

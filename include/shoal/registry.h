@@ -20,8 +20,8 @@
 
 /* Lengths in bytes, without the NUL. A name or a version has no ':' and no '/'. */
 #define SHOAL_MAX_PREDICTOR_NAME 127
-#define SHOAL_MAX_VERSION 63
-#define SHOAL_MAX_CANONICAL_NAME (SHOAL_MAX_PREDICTOR_NAME + 1 + SHOAL_MAX_VERSION)
+#define SHOAL_MAX_PREDICTOR_VERSION 63
+#define SHOAL_MAX_CANONICAL_NAME (SHOAL_MAX_PREDICTOR_NAME + 1 + SHOAL_MAX_PREDICTOR_VERSION)
 #define SHOAL_MAX_MODALITY 63
 #define SHOAL_MAX_CONSTRAINT 255
 #define SHOAL_MAX_PREDICT_TENSORS 16 /* in a request, and in a reply */
@@ -79,7 +79,7 @@ typedef struct shoal_entry {
     uint32_t max_batch;
     char canonical[SHOAL_MAX_CANONICAL_NAME + 1];
     char name[SHOAL_MAX_PREDICTOR_NAME + 1]; /* as it was given */
-    char version[SHOAL_MAX_VERSION + 1];
+    char version[SHOAL_MAX_PREDICTOR_VERSION + 1];
     char modality[SHOAL_MAX_MODALITY + 1];
 } shoal_entry;
 
@@ -270,7 +270,7 @@ SHOAL_API void shoal_predictor_close(shoal_predictor *predictor);
 
 typedef struct shoal_prediction {
     shoal_entry_id entry; /* who answered */
-    char version[SHOAL_MAX_VERSION + 1];
+    char version[SHOAL_MAX_PREDICTOR_VERSION + 1];
     size_t output_count;
     shoal_tensor outputs[SHOAL_MAX_PREDICT_TENSORS]; /* the caller's, to be released */
 } shoal_prediction;

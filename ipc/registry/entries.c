@@ -59,8 +59,15 @@ int entry_add(const shoal_registry *registry, struct card *card, shoal_entry_id 
     return 0;
 }
 
+/* A scan that finds an entry gone must also find the count changed; see choose_afresh(). */
+static void forewarn(const shoal_registry *registry)
+{
+    atomic_fetch_add(&registry->header->changes, 1);
+}
+
 void entry_drain(const shoal_registry *registry, shoal_entry_id id)
 {
+    forewarn(registry);
     if (move(registry, id, ENTRY_LIVE, ENTRY_DRAINING))
         announce(registry);
 }
@@ -70,8 +77,10 @@ void entry_vacate(const shoal_registry *registry, shoal_entry_id id, shoal_peer 
     _Atomic uint64_t *word = &entry_at(registry, id)->state;
     uint64_t state = atomic_load(word);
 
-    if (entry_id((uint32_t)id, state) == id && entry_owner(state) == owner &&
-        cas64(word, state, entry_state(id >> 32, 0, ENTRY_VACANT)))
+    if (entry_id((uint32_t)id, state) != id || entry_owner(state) != owner)
+        return;
+    forewarn(registry);
+    if (cas64(word, state, entry_state(id >> 32, 0, ENTRY_VACANT)))
         announce(registry);
 }
 

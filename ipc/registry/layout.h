@@ -56,7 +56,7 @@ struct registry_limits {
 struct registry_header {
     struct registry_limits limits;
     _Atomic uint32_t manifest_count;
-    _Atomic uint64_t changes; /* rises after an entry has become LIVE, or has stopped being so */
+    _Atomic uint64_t changes; /* rises after an entry turns LIVE, and around its leaving */
     struct event changed;
     struct event slot_freed;
     alignas(LINE_PAIR) _Atomic uint64_t tickets; /* drawn by registrations and by requests */

@@ -47,8 +47,8 @@ int title_set(struct title *title, const char *name, const char *version)
     *title = (struct title){0};
     if ((rc = copy_part(title->name, name, SHOAL_MAX_PREDICTOR_NAME, "name")))
         return rc;
-    return copy_part(title->version, version && *version ? version : LATEST, SHOAL_MAX_VERSION,
-                     "version");
+    return copy_part(title->version, version && *version ? version : LATEST,
+                     SHOAL_MAX_PREDICTOR_VERSION, "version");
 }
 
 static char *put_clean(char *out, const char *text, size_t limit)
@@ -64,7 +64,7 @@ struct canonical title_canonical(const struct title *title)
     char *end = put_clean(canonical.text, title->name, SHOAL_MAX_PREDICTOR_NAME);
 
     *end++ = ':';
-    put_clean(end, title->version, SHOAL_MAX_VERSION);
+    put_clean(end, title->version, SHOAL_MAX_PREDICTOR_VERSION);
     return canonical;
 }
 

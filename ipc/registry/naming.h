@@ -9,7 +9,7 @@
 
 /* A name and a version, as they were given. */
 struct title {
-    char version[SHOAL_MAX_VERSION + 1];
+    char version[SHOAL_MAX_PREDICTOR_VERSION + 1];
     char name[SHOAL_MAX_PREDICTOR_NAME + 1];
 };
 

@@ -67,7 +67,7 @@ static bool post(shoal_predictor *predictor, uint32_t index)
         if (chosen.card.max_delay && !load_relaxed(&slot->submitted))
             store_relaxed(&slot->submitted, clock_now());
         store_relaxed(&slot->target, chosen.id);
-        store_release(&slot->state, queued); /* pairs with is_ours() in server.c */
+        store_release(&slot->state, queued); /* pairs with is_ours() in batch.c */
         atomic_fetch_or(&entry_bitmap(registry, chosen.id)[index / 64], slot_bit(index));
         event_signal(&entry_at(registry, chosen.id)->posted);
         /* A server that has unregistered meanwhile may have had its last look. */
@@ -234,7 +234,7 @@ static int await_reply(shoal_predictor *predictor, uint32_t index, struct waiter
 
     waiter->last_probe = &pending->last_probe;
     while (rc >= 0) {
-        uint64_t state = load_acquire(&slot->state); /* pairs with answer() in server.c */
+        uint64_t state = load_acquire(&slot->state); /* pairs with call_answer() */
 
         if (slot_phase(state) == SLOT_DONE)
             return collect(predictor, index, state, prediction);

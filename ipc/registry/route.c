@@ -96,8 +96,9 @@ static bool pick(const struct route *route, const shoal_registry *registry, uint
 }
 
 /*
- * A scan can miss a server that registers behind it and another that leaves ahead of it. The first
- * has counted as a change before the second leaves in its favour, so "none" needs a quiet scan.
+ * A scan can miss both a server that registers behind it and the one ahead of it that then leaves.
+ * Leaving counts as a change before it shows, so the scan is repeated until it has been a quiet
+ * one.
  */
 static NOINLINE bool choose_afresh(struct route *route, const shoal_registry *registry,
                                    uint64_t turn, struct sighted_entry *chosen)
@@ -127,7 +128,7 @@ bool route_choose(struct route *route, const shoal_registry *registry, uint64_t 
 int route_refuse(const struct route *route, const shoal_registry *registry)
 {
     const struct query *query = &route->query;
-    char others[MOST_HINTS * (SHOAL_MAX_VERSION + SHOAL_MAX_MODALITY + 8)] = "";
+    char others[MOST_HINTS * (SHOAL_MAX_PREDICTOR_VERSION + SHOAL_MAX_MODALITY + 8)] = "";
     struct sighted_entry seen;
     int hints = 0, used = 0;
 

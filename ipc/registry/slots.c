@@ -33,7 +33,7 @@ void slot_each_output(const shoal_registry *registry, struct slot *slot, uint64_
 {
     if (slot_phase(state) != SLOT_DONE)
         return;
-    /* These pair with answer(), so that a later reply's ref comes with a later state. */
+    /* These pair with call_answer(), so that a later reply's ref comes with a later state. */
     for (uint64_t i = min_u64(load_acquire(&slot->output_count), SHOAL_MAX_PREDICT_TENSORS); i--;) {
         hold_ref ref = load_acquire(&slot->tensors[i].output);
 

@@ -1,4 +1,6 @@
 /* Requests and replies, with the client and the server taking turns in one process. */
+#include <malloc.h>
+
 #include "shm/base/clock.h"
 #include "tests/ipc/registry/fixture.h"
 
@@ -171,6 +173,7 @@ static void misbehave(shoal_call *const *calls, size_t count, void *context)
     shoal_call_fail(calls[1], SHOAL_TIMED_OUT, "not the caller's timeout");
     calls[2]->outputs[calls[2]->output_count++] = calls[2]->outputs[0];
     calls[3]->output_count = SHOAL_MAX_PREDICT_TENSORS + 1;
+    assert_error(shoal_server_reply(server, calls[4]), SHOAL_ERR_INVALID, "function returns");
 }
 
 static void a_failure_reaches_its_caller_alone(void **state)
@@ -295,6 +298,31 @@ static void unregistering_lets_requests_finish(void **state)
     assert_int_equal(result_of(predictor, queued), 12);
 }
 
+static void round_trips(int count)
+{
+    for (int i = 0; i < count; i++) {
+        shoal_request request = submit(domain, predictor, i);
+
+        answer(domain, server, take_one(server, 0), 1);
+        assert_int_equal(result_of(predictor, request), i + 1);
+    }
+}
+
+static void steady_state_allocates_nothing(void **state)
+{
+    shoal_domain_stats warm;
+    size_t heap_bytes;
+
+    (void)state;
+    round_trips(1000);
+    warm = stats_of(domain);
+    heap_bytes = mallinfo2().uordblks;
+    round_trips(50000);
+    assert_int_equal(mallinfo2().uordblks, heap_bytes);
+    assert_int_equal(stats_of(domain).used_bytes, warm.used_bytes);
+    assert_int_equal(stats_of(domain).resident_bytes, warm.resident_bytes);
+}
+
 static void use_inherited_handles(void *request)
 {
     shoal_entry entry = {.size = sizeof(entry)};
@@ -348,6 +376,7 @@ int main(void)
         test(a_batch_waits_no_longer_than_its_delay),
         test(the_least_loaded_of_the_highest_version_is_chosen),
         test(unregistering_lets_requests_finish),
+        test(steady_state_allocates_nothing),
         test(a_forked_child_harms_nothing),
         test(deleting_the_registry_ends_every_wait),
     };

@@ -25,7 +25,7 @@ static void canonical_names(void **state)
 
 static void bad_names(void **state)
 {
-    char name[SHOAL_MAX_PREDICTOR_NAME + 2] = "", version[SHOAL_MAX_VERSION + 2] = "";
+    char name[SHOAL_MAX_PREDICTOR_NAME + 2] = "", version[SHOAL_MAX_PREDICTOR_VERSION + 2] = "";
     char out[SHOAL_MAX_CANONICAL_NAME + 1];
 
     (void)state;
@@ -35,10 +35,10 @@ static void bad_names(void **state)
     assert_error(shoal_canonical_name("a", "b:c", out), SHOAL_ERR_INVALID, "version 'b:c'");
     assert_error(shoal_canonical_name("a/b", "1", out), SHOAL_ERR_INVALID, "name 'a/b'");
     memset(name, 'n', SHOAL_MAX_PREDICTOR_NAME);
-    memset(version, '1', SHOAL_MAX_VERSION);
+    memset(version, '1', SHOAL_MAX_PREDICTOR_VERSION);
     assert_ok(shoal_canonical_name(name, version, out));
     assert_int_equal(strlen(out), SHOAL_MAX_CANONICAL_NAME);
-    version[SHOAL_MAX_VERSION] = '1';
+    version[SHOAL_MAX_PREDICTOR_VERSION] = '1';
     assert_error(shoal_canonical_name(name, version, out), SHOAL_ERR_INVALID, "longer than 63");
     name[SHOAL_MAX_PREDICTOR_NAME] = 'n';
     assert_error(shoal_canonical_name(name, "1", out), SHOAL_ERR_INVALID, "longer than 127");
