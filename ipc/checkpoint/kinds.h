@@ -88,6 +88,7 @@ struct saved_kind {
     const char *name; /* in the file */
     const struct object_kind *kind;
     bool has_views; /* it can be written without passing the gate */
+    bool has_deltas;
 
     /* The object has its name, and is pinned until the save ends, but may be deleted meanwhile. */
     int (*plan)(const struct object *object, struct plan *plan);
@@ -98,9 +99,6 @@ struct saved_kind {
      */
     void (*fill)(const struct object *object, const void *notes, uint32_t part, uint64_t first,
                  uint64_t count, void *to);
-    /* No later plan() has a `since` below this serial, but for 0. Runs beside writers. NULL if it
-     * has no deltas. */
-    void (*durable)(const struct object *object, uint64_t serial);
 
     /* Whether the records make sense, and fit `object` unless that is NULL. Changes nothing. */
     int (*check)(const struct source *source, const struct object *object);
@@ -111,6 +109,7 @@ struct saved_kind {
 };
 
 extern const struct saved_kind saved_variable;
+extern const struct saved_kind saved_table;
 extern const struct saved_kind saved_workqueue;
 
 /* Ends with NULL. */

@@ -74,7 +74,7 @@ static int trace_sources(const struct load *load, const shoal_checkpoint *checkp
         if (!checkpoint || !record->delta)
             break;
     }
-    if (count > 1 && !target->saved->durable)
+    if (count > 1 && !target->saved->has_deltas)
         return fail(SHOAL_ERR_CORRUPT, "'%s' is a %s, and cannot be a delta", record->name,
                     record->kind);
     if (!(target->sources = malloc(count * sizeof(*chain))))

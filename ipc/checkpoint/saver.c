@@ -136,9 +136,6 @@ static void move_tip(const struct run *run, struct checkpoint_ref saved)
     tip->saved = saved;
     tip->deltas = atomic_load(&run->entry->deltas);
     atomic_store(&tip->serial, saver->serial);
-    for (const struct subject *subject = saver->outline.subjects; subject; subject = subject->next)
-        if (saved_kinds[subject->kind]->durable)
-            saved_kinds[subject->kind]->durable(&subject->object, saver->serial);
 }
 
 static int write_out(struct run *run)

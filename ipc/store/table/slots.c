@@ -29,6 +29,8 @@ int format_make(const shoal_slot_options *options, shoal_initializer_kind otherw
                     shoal_dtype_name(format->dtype));
     if (!shape_is_known(options->ndim, options->shape))
         return fail(SHOAL_ERR_INVALID, "it does not exist, and creating it takes a row's shape");
+    if (format->ndim == SHOAL_MAX_DIMS)
+        return fail(SHOAL_ERR_LIMIT, "a row has at most %d dimensions", SHOAL_MAX_DIMS - 1);
     if ((rc = tensor_measure(format->dtype, format->ndim, format->shape, &bytes)))
         return rc;
     if (!bytes || bytes / shoal_dtype_size(format->dtype) > SHOAL_MAX_ROW)
