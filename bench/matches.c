@@ -9,6 +9,7 @@ extern const struct contender table_lookup, table_insert, table_scaling;
 extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
 extern const struct contender save_stall, save_durable, save_by_fallback, save_in_place, restore,
     restore_without_snapshot, plain_memcpy, plain_write, plain_read;
+extern const struct contender dag_chain, dag_hop, dag_wide, ring_hops;
 
 /* These are built only where their library is installed; elsewhere their address is NULL. */
 #define OPTIONAL extern __attribute__((weak))
@@ -16,6 +17,7 @@ OPTIONAL const struct contender openmpi_rtt, openmpi_allreduce;
 OPTIONAL const struct contender iceoryx_rtt;
 OPTIONAL const struct contender libcuckoo_lookup, libcuckoo_insert;
 OPTIONAL const struct contender ck_spsc, ck_mpmc;
+OPTIONAL const struct contender onetbb_chain, onetbb_light_chain, onetbb_wide;
 
 /* Shoal's contender has the name of the id. */
 #define MATCH(name, case_label, how, against, rival_contender, ...)             \
@@ -64,6 +66,10 @@ const struct match matches[] = {
     MATCH(allreduce_private, "4 KiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 4 * KiB),
     MATCH(allreduce_private, "1 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = MiB),
     MATCH(allreduce_private, "64 MiB", LATENCY, "openmpi", openmpi_allreduce, .bytes = 64 * MiB),
+    MATCH(dag_chain, "1,000 nodes", LATENCY, "onetbb", onetbb_chain, .bytes = 0),
+    MATCH(dag_chain, "lightweight", LATENCY, "onetbb", onetbb_light_chain, .bytes = 0),
+    MATCH(dag_hop, "1,000 nodes", LATENCY, "shoal", ring_hops, .bytes = 0),
+    MATCH(dag_wide, "256 nodes", LATENCY, "onetbb", onetbb_wide, .bytes = 0),
     MATCH(predict, "1 MiB", TAIL, "socket", socket_predict, .bytes = MiB),
     MATCH(table_lookup, "uniform", THROUGHPUT, "libcuckoo", libcuckoo_lookup, .items = TABLE_BATCH),
     MATCH(table_lookup, "Zipf", THROUGHPUT, "libcuckoo", libcuckoo_lookup, .items = TABLE_BATCH,
