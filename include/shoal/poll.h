@@ -1,6 +1,6 @@
 /*
  * A poller waits for several things of one domain at once: channels, rings and work queues that
- * become ready, and asynchronous receives. It can also give a descriptor to an event loop.
+ * become ready, and asynchronous receives and runs. It can also give a descriptor to an event loop.
  *
  * It takes any number of them, but each look takes time in proportion to that number. A poller
  * belongs to the process that opened it, and any of its threads may use it.
@@ -38,8 +38,8 @@ SHOAL_API int shoal_poller_open(shoal_domain *domain, const shoal_poller_options
                                 shoal_poller **poller);
 
 /*
- * Cancels the receives that still wait, and polls one last time, so that every callback runs. A
- * callback may call this. Take the descriptor out of the event loop first.
+ * Cancels the receives and runs that still wait, and polls one last time, so that every callback
+ * runs. A callback may call this. Take the descriptor out of the event loop first.
  */
 SHOAL_API void shoal_poller_close(shoal_poller *poller);
 

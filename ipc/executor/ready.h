@@ -60,8 +60,11 @@ HOT_INLINE void ready_push(struct ready ready, uint32_t slot, uint32_t node)
     for (bool pushed = false; !pushed;) {
         uint64_t tail = atomic_load(&queue->tail);
         _Atomic uint64_t *cell = &ready.cells[tail & ready.mask];
-        uint64_t old = atomic_load(cell);
+        uint64_t old;
 
+        prefetch_for_write(
+            cell); /* a worker is spinning on it: one transfer of the line, not two */
+        old = atomic_load(cell);
         if (likely(!hint_is_at(old, tail))) {
             if (unlikely(atomic_load(&queue->tail) != tail))
                 continue;

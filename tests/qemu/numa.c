@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "ipc/object.h"
-#include "tests/support/support.h"
+#include "tests/ipc/executor/fixture.h"
 
 #define PAGE 4096
 #define CPUS 4
@@ -360,6 +360,41 @@ static void a_full_node_spills(void **state)
     shoal_domain_close(domain);
 }
 
+/* The reader moves, and a slot's buffer has to follow it. */
+static void intermediates_lie_where_their_reader_is(void **state)
+{
+    shoal_executor *executor = open_executor(*state, NULL);
+    shoal_worker *writer = open_worker(executor, 1), *reader;
+    shoal_graph *graph = new_graph(true);
+    const shoal_task *task;
+    shoal_pool *pool;
+
+    TENSOR(graph, "declared", FLOATS(100 * KiB));
+    NODE(graph, "write", .function = "sum", WRITES("declared", "open"));
+    NODE(graph, "read", READS("declared", "open"));
+    pool = pool_of(executor, "pair", graph, 1, NULL);
+    for (int node = 0; node < machine->nodes; node++) {
+        shoal_run run;
+
+        assert_ok(
+            shoal_worker_open(executor, SHOAL_OPTIONS(worker, .placement = on(node)), &reader));
+        assert_ok(shoal_worker_register(reader, "read", NULL, NULL));
+        run = submit(pool, NULL);
+        task = take(writer, "write");
+        assert_ok(shoal_task_alloc(task, 1, SHOAL_FLOAT32, 1, &(int64_t){MiB}));
+        assert_ok(shoal_task_finish(task, sum(task)));
+        task = take(reader, "read");
+        for (size_t i = 0; i < 2; i++)
+            assert_placed(task->inputs[i].data, task->inputs[i].bytes, machine->memory_for[node]);
+        assert_ok(shoal_task_finish(task, 0));
+        assert_ok(shoal_pool_wait(pool, run, 0, NULL));
+        shoal_worker_close(reader);
+    }
+    shoal_worker_close(writer);
+    shoal_pool_close(pool);
+    close_executor(*state, executor);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -373,6 +408,7 @@ int main(int argc, char **argv)
         domain_test(shards_go_round_the_nodes_that_have_cpus),
         domain_test(the_first_touch_does_not_decide),
         sandbox_test(a_file_is_placed_too),
+        domain_test(intermediates_lie_where_their_reader_is),
     };
     const struct CMUnitTest once[] = {sandbox_test(a_full_node_spills)};
 

@@ -1,6 +1,6 @@
 # `./dev test --full` runs these again under ThreadSanitizer, and builds only this target for it.
 add_custom_target(thread_tests)
-foreach(name rings tensors rendezvous workqueue objects collective registry)
+foreach(name rings tensors executor rendezvous workqueue objects collective registry)
     shoal_add_test(threads/${name} SOURCES ${name}.c threads.c LABELS threads)
     add_dependencies(thread_tests test_threads_${name})
 endforeach()
