@@ -37,6 +37,7 @@ static const struct scenario {
      " 2:9 ",
      " 2:9 1:1 ",
      2},
+    {"a fresh start", 1, false, {{.remove_later = true}, 9, 0}, false, " 0:9 ", " 0:9 ", 1},
 };
 
 enum fault {
