@@ -3,7 +3,7 @@
 # lacks. Arguments are further packages for pip. It lives in the user's cache, for all checkouts.
 set -euo pipefail
 
-packages=(numpy torch safetensors accelerate pytest pytest-timeout mypy scikit-build-core "$@")
+packages=(numpy torch safetensors huggingface_hub accelerate pytest pytest-timeout mypy scikit-build-core "$@")
 
 cache=$HOME/.cache
 [[ ${XDG_CACHE_HOME:-} != /* ]] || cache=$XDG_CACHE_HOME

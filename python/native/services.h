@@ -6,6 +6,7 @@
 #include <shoal/workqueue.h>
 
 #define EACH_SERVICE(X) \
+    X(checkpoint)       \
     X(domain)           \
     X(group)            \
     X(poller)           \

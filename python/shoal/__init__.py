@@ -4,6 +4,7 @@
 for ever, and 0 tries once.
 """
 
+from shoal._checkpoint import Checkpoint, CheckpointEntry, list_checkpoints
 from shoal._domain import Domain, DomainStats, open
 from shoal._errors import (
     AbortedError,
@@ -48,6 +49,8 @@ __all__ = [
     "AbortedError",
     "BusyError",
     "Cancelled",
+    "Checkpoint",
+    "CheckpointEntry",
     "ClosedError",
     "CorruptError",
     "DeadlineError",
@@ -89,6 +92,7 @@ __all__ = [
     "WorkQueue",
     "WorkQueueInfo",
     "__version__",
+    "list_checkpoints",
     "load_list",
     "open",
 ]
