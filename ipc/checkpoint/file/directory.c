@@ -167,22 +167,29 @@ static int make_directories(const char *path)
     return rc ? rc : make_directory(path);
 }
 
-/* Up to the root of the file system, or to one that may not be read, which this user did not make.
- */
+/* Up to the root of the file system, or to one that may not be read, and so is not new. */
 static int sync_ancestors(int directory)
 {
-    int parent = openat(directory, "..", DIRECTORY_FLAGS);
     struct stat below, above;
-    int rc = 0;
+    int current = directory, rc = 0;
 
-    if (parent < 0)
-        return errno == EACCES ? 0 : fail_errno(errno, "cannot open a directory above");
-    if (fstat(directory, &below) || fstat(parent, &above))
-        rc = fail_errno(errno, "cannot stat a directory above");
-    else if (above.st_dev == below.st_dev && above.st_ino != below.st_ino &&
-             !(rc = directory_sync(parent)))
-        rc = sync_ancestors(parent);
-    close(parent);
+    if (fstat(directory, &below))
+        return fail_errno(errno, "cannot stat the directory");
+    for (bool more = true; more && !rc; below = above) {
+        int parent = openat(current, "..", DIRECTORY_FLAGS);
+
+        above = below;
+        if ((parent < 0 || fstat(parent, &above)) && errno != EACCES)
+            rc = fail_errno(errno, "cannot open a directory above");
+        more = above.st_dev == below.st_dev && above.st_ino != below.st_ino;
+        if (more && !rc)
+            rc = directory_sync(parent);
+        if (current != directory)
+            close(current);
+        current = parent;
+    }
+    if (current >= 0)
+        close(current);
     return rc;
 }
 

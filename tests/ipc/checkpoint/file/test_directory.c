@@ -126,7 +126,7 @@ static void later_steps_go_only_when_asked(void **state)
 {
     struct checkpoint_ref first = save(1, 1);
     struct sample sample = {.request = {.step = 3, .keep = 1}, .seed = 3};
-    struct write_result result;
+    struct write_result result = {0};
 
     (void)state;
     save(2, 2);
