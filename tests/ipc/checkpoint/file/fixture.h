@@ -11,43 +11,9 @@
 #include "ipc/checkpoint/file/reader.h"
 #include "ipc/checkpoint/file/write.h"
 #include "shm/base/hash.h"
-#include "tests/support/support.h"
+#include "tests/ipc/checkpoint/folder.h"
 
-#define FOLDER sandbox_path("saved")
 #define SMALL 100
-
-static inline const char *file_of(uint64_t step)
-{
-    char name[64];
-
-    snprintf(name, sizeof(name), "saved/%s", checkpoint_file_name(step).text);
-    return sandbox_path(name);
-}
-
-struct contents {
-    char *bytes; /* followed by a NUL */
-    size_t size;
-};
-
-static inline struct contents read_file(const char *path)
-{
-    FILE *file = fopen(path, "rb");
-    struct contents contents;
-    struct stat status;
-
-    assert_that(file && !fstat(fileno(file), &status));
-    contents = (struct contents){calloc(1, (size_t)status.st_size + 1), (size_t)status.st_size};
-    assert_that(contents.bytes && fread(contents.bytes, 1, contents.size, file) == contents.size);
-    fclose(file);
-    return contents;
-}
-
-static inline void write_file(const char *path, const void *bytes, size_t size)
-{
-    FILE *file = fopen(path, "wb");
-
-    assert_that(file && fwrite(bytes, 1, size, file) == size && !fclose(file));
-}
 
 static inline void flip_bit(const char *path, size_t offset, int bit)
 {

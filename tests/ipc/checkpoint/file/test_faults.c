@@ -11,7 +11,7 @@
 #include "tests/ipc/checkpoint/file/power.h"
 
 #define TEMPLATE sandbox_path("template")
-#define SAMPLING 5
+#define SAMPLING 7
 #define REPLAY sandbox_path("replay")
 
 static const struct scenario {
@@ -142,7 +142,7 @@ static void judge(const struct run *run, const char *folder, bool succeeded, int
 static bool is_about_memory(long call)
 {
     return call == SYS_mmap || call == SYS_munmap || call == SYS_brk || call == SYS_madvise ||
-           call == SYS_mprotect || call == SYS_futex;
+           call == SYS_mprotect || call == SYS_futex || call == SYS_sigaltstack;
 }
 
 static bool must_be_reported(long call)
@@ -187,6 +187,12 @@ static int try_fault(struct run *run, enum fault fault, int point)
     return 1;
 }
 
+/* Only the writing differs, so the first save and the large one are enough. */
+static bool is_tried_with_io_uring(const struct scenario *scenario)
+{
+    return !scenario->chain || scenario->sample.bytes;
+}
+
 static void sweep(enum fault fault, int least)
 {
     struct run *run = shared_memory(sizeof(*run));
@@ -197,8 +203,7 @@ static void sweep(enum fault fault, int least)
         const struct scenario *scenario = &scenarios[i / 2];
         bool io_uring = i % 2;
 
-        /* Only the writing differs, so the first and the large save alone are tried both ways. */
-        if (io_uring && (fault == SHORT_WRITE || scenario->chain > 1))
+        if (io_uring && (fault == SHORT_WRITE || !is_tried_with_io_uring(scenario)))
             continue;
         prepare(run, scenario, io_uring);
         for (int point = (int)(i + fault) % stride, count;
@@ -256,6 +261,8 @@ static void a_power_cut_at_any_call_loses_nothing(void **state)
         struct call call;
         int point = 0;
 
+        if (i % 2 && !is_tried_with_io_uring(&scenarios[i / 2]))
+            continue;
         prepare(run, &scenarios[i / 2], i % 2);
         reset_folder();
         disk_open(&disk, FOLDER);
