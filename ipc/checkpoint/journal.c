@@ -22,22 +22,23 @@ static size_t without_slashes(const char *text, size_t length)
     return length;
 }
 
-/* realpath(), for a path whose last components need not exist. It cuts `path` short. */
+/* realpath(), for a path whose last components need not exist. It cuts `path` up. */
 static char *resolve(char *path)
 {
-    char *resolved, *parent, *slash;
+    char *resolved = realpath(*path == '/' ? "/" : ".", NULL), *name, *joined;
 
-    path[without_slashes(path, strlen(path))] = '\0';
-    if ((resolved = realpath(path, NULL)) || errno != ENOENT || !strcmp(path, "."))
-        return resolved;
-    if ((slash = strrchr(path, '/')))
-        *slash = '\0';
-    if (!(parent = slash == path ? strdup("") : slash ? resolve(path) : realpath(".", NULL)))
-        return NULL;
-    if (asprintf(&resolved, "%s/%s", strcmp(parent, "/") ? parent : "", slash ? slash + 1 : path) <
-        0)
-        resolved = NULL;
-    free(parent);
+    while (resolved && (name = strsep(&path, "/"))) {
+        if (!*name || !strcmp(name, "."))
+            continue;
+        if (asprintf(&joined, "%s/%s", resolved[1] ? resolved : "", name) < 0)
+            joined = NULL;
+        free(resolved);
+        resolved = joined ? realpath(joined, NULL) : NULL;
+        if (!resolved && errno == ENOENT)
+            resolved = joined;
+        else
+            free(joined);
+    }
     return resolved;
 }
 

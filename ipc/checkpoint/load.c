@@ -184,8 +184,8 @@ int load_prepare(struct load *load, shoal_checkpoint *checkpoint, const struct m
         rc = add_target(load, checkpoint, &manifest->records[i]);
     if (!rc && checkpoint)
         rc = stage_chain(load, checkpoint);
-    for (size_t i = 0; !rc && i < load->target_count; i++)
-        rc = check(&load->targets[i]);
+    for (struct target *target = load->targets; !rc && target->saved; target++)
+        rc = check(target);
     return rc;
 }
 

@@ -92,8 +92,7 @@ int snapshot_reserve(shoal_domain *domain, struct snapshot *snapshot, uint64_t b
     object_delete(&snapshot->object);
     if (!carried)
         snapshot_close(snapshot);
-    if ((rc = create(domain, bytes + bytes / HEADROOM, &larger)) &&
-        (rc = create(domain, bytes, &larger)))
+    if (create(domain, bytes + bytes / HEADROOM, &larger) && (rc = create(domain, bytes, &larger)))
         return rc;
     if (carried)
         memcpy(larger.data, snapshot->data, carried);

@@ -78,8 +78,9 @@ void board_mend(shoal_domain *domain)
     struct board *board = board_of(domain);
     uint64_t torn;
 
-    for_each_seat(board, seat) if (seat_is_inside(atomic_load(&seat->word)))
-        peer_probe(domain, owner_of(atomic_load(&seat->word)));
+    for_each_seat(board, seat)
+        if (seat_is_inside(atomic_load(&seat->word)))
+            peer_probe(domain, owner_of(atomic_load(&seat->word)));
     do
         torn = atomic_load(&board->torn);
     while (!cas64(&board->torn, torn, torn - (uint32_t)torn + ONE_CHANGE));
@@ -116,8 +117,7 @@ void board_check(shoal_domain *domain, struct checker *checker)
     if (names_a_stranger(domain, &board->gate, gate) ||
         (!owner_of(gate) && gate & ~(uint64_t)GATE_BROKEN))
         check_fail(checker, gate, "the gate is held by nobody");
-    for_each_seat(board, seat)
-    {
+    for_each_seat(board, seat) {
         uint64_t word = atomic_load(&seat->word);
         uint32_t slot = (uint32_t)(seat - board->seats);
 

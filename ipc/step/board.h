@@ -105,10 +105,12 @@ static inline bool seat_is_inside(uint64_t word)
     return (uint32_t)word >= SEAT_INSIDE;
 }
 
-#define for_each_seat(board, seat)                                                            \
-    for (struct seat *seat = (board)->seats,                                                  \
-                     *end_ = (seat) + min_u64(atomic_load(&(board)->seats_used), PEER_SLOTS); \
-         (seat) < end_; (seat)++)
+/* NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared */
+#define for_each_seat(board, name)                                                            \
+    for (struct seat *name = (board)->seats,                                                  \
+                     *end_ = (name) + min_u64(atomic_load(&(board)->seats_used), PEER_SLOTS); \
+         (name) < end_; (name)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A waiter for the gate or the seats: a death can end its wait. */
 struct waiter board_waiter(shoal_domain *domain, uint64_t timeout);

@@ -41,8 +41,7 @@ int cut_check_target(shoal_domain *domain)
     struct board *board = board_of(domain);
     uint64_t target = atomic_load(&board->target);
 
-    for_each_seat(board, seat)
-    {
+    for_each_seat(board, seat) {
         uint64_t word = atomic_load(&seat->word);
 
         if (has_passed(seat, word, target) && peer_probe(domain, owner_of(word))) {
@@ -115,12 +114,12 @@ static int drain(shoal_domain *domain, struct waiter *waiter)
     uint64_t word;
     int rc;
 
-    for_each_seat(board, seat) for (int lane = 0; lane < LANES; lane++) while (
-        (uint32_t)(word = atomic_load(&seat->lanes[lane].word)) &&
-        peer_registered(
-            domain,
-            owner_of(word))) if ((rc = board_wait_for_move(waiter, owner_of(word),
-                                                           "a store call to end"))) return rc;
+    for_each_seat(board, seat)
+        for (int lane = 0; lane < LANES; lane++)
+            while ((uint32_t)(word = atomic_load(&seat->lanes[lane].word)) &&
+                   peer_registered(domain, owner_of(word)))
+                if ((rc = board_wait_for_move(waiter, owner_of(word), "a store call to end")))
+                    return rc;
     return 0;
 }
 
@@ -129,8 +128,9 @@ uint64_t cut_highest_step(const shoal_domain *domain)
     struct board *board = board_of(domain);
     uint64_t highest = 0;
 
-    for_each_seat(board, seat) if (atomic_load(&seat->word)) highest =
-        max_u64(highest, atomic_load(&seat->step));
+    for_each_seat(board, seat)
+        if (atomic_load(&seat->word))
+            highest = max_u64(highest, atomic_load(&seat->step));
     return max_u64(highest, atomic_load(&board->last_step));
 }
 
@@ -165,7 +165,8 @@ void cut_rewind(shoal_domain *domain, uint64_t step)
     struct board *board = board_of(domain);
 
     board_mend(domain);
-    for_each_seat(board, seat) atomic_store(&seat->step, step);
+    for_each_seat(board, seat)
+        atomic_store(&seat->step, step);
     atomic_store(&board->last_step, step);
 }
 

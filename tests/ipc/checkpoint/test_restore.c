@@ -203,11 +203,11 @@ static shoal_variable *open_matrix(shoal_domain *domain, shoal_partitioner parti
 {
     shoal_variable *variable = NULL;
 
-    assert_ok(
-        shoal_variable_open(domain, "matrix",
-                            SHOAL_OPTIONS(variable, .ndim = 2, .shape = {ROWS, WIDTH},
-                                          .partitioner = partitioner, .optimizer = {optimizer}),
-                            &variable));
+    assert_ok(shoal_variable_open(domain, "matrix",
+                                  SHOAL_OPTIONS(variable, .ndim = 2, .shape = {ROWS, WIDTH},
+                                                .partitioner = partitioner,
+                                                .optimizer = {.kind = optimizer}),
+                                  &variable));
     return variable;
 }
 
@@ -270,7 +270,8 @@ static void every_optimizer_survives(void **state)
         shoal_variable *variable;
 
         assert_ok(shoal_variable_open(
-            *state, "v", SHOAL_OPTIONS(variable, .ndim = 2, .shape = {2, 3}, .optimizer = {kind}),
+            *state, "v",
+            SHOAL_OPTIONS(variable, .ndim = 2, .shape = {2, 3}, .optimizer = {.kind = kind}),
             &variable));
         assert_ok(shoal_variable_apply(variable, gradient, 6, 0));
         assert_ok(shoal_variable_set_learning_rate(variable, kind < SHOAL_FTRL ? 0 : 0.5));
