@@ -19,7 +19,7 @@ void array_return(struct array *array);
 /* Zeroing the whole of it would cost as much as a small collective. */
 #define ARRAY(name)                         \
     SCOPED(array_return) struct array name; \
-    (name).tensor = NULL, (name).capsule = (name).buffer.obj = NULL
+    (name).info.data = (name).tensor = NULL, (name).capsule = (name).buffer.obj = NULL
 
 enum access {
     TO_READ,

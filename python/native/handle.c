@@ -43,16 +43,20 @@ static void *refuse_closed(struct handle *handle)
     return name ? raise_as(STATUS_CLOSED, "%U %R has been closed", kind, name) : NULL;
 }
 
-static PyObject *handle_attach(PyObject *self, PyObject *resource)
+static bool attach(struct handle *handle, PyObject *resource)
 {
-    struct handle *handle = (struct handle *)self;
     PyObject *old = (PyObject *)handle->resource;
 
     if (!Py_IS_TYPE(resource, resource_type))
         return PyErr_Format(PyExc_TypeError, "%R is not a resource", resource);
     handle->resource = (struct resource *)Py_NewRef(resource);
     Py_XDECREF(old);
-    Py_RETURN_NONE;
+    return true;
+}
+
+static PyObject *handle_attach(PyObject *self, PyObject *resource)
+{
+    return attach((struct handle *)self, resource) ? Py_NewRef(Py_None) : NULL;
 }
 
 static bool is_inherited(const struct handle *handle)
@@ -64,11 +68,10 @@ static bool is_inherited(const struct handle *handle)
 static bool rejoin(PyObject *self)
 {
     OWNED *resource = PyObject_CallMethod(self, "_join", NULL);
-    OWNED *done = NULL;
 
     if (!resource || !is_inherited((struct handle *)self))
         return resource;
-    return (done = handle_attach(self, resource));
+    return attach((struct handle *)self, resource);
 }
 
 struct resource *handle_resource(PyObject *self, const struct service *service)

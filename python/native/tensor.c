@@ -34,6 +34,7 @@ struct tensor *tensor_wrap(struct resource *domain, shoal_tensor raw)
     return tensor;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a base is never a view, so it is one level deep. */
 static void let_go(struct tensor *tensor)
 {
     struct tensor *base = tensor->base;
@@ -73,7 +74,7 @@ bool tensor_pin(struct tensor *tensor)
     return true;
 }
 
-void tensor_unpin(struct tensor *tensor)
+void tensor_unpin(struct tensor *tensor) /* NOLINT(misc-no-recursion): see let_go() */
 {
     if (!--tensor->pins && tensor->released)
         let_go(tensor);

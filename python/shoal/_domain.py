@@ -66,6 +66,8 @@ class Domain(_native.Domain, Handle):
             self.name = address
             return resource
         resource, self.name = self._open(address, options)
+        if options["mode"] == "create":
+            _attachments[_key(self.name)] = resource
         return _attachments.setdefault(_key(self.name), resource)
 
     def _join(self) -> _native.Resource:
