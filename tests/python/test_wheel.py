@@ -20,7 +20,9 @@ def run(*command):
 @pytest.mark.timeout(850)
 def test_the_wheel_installs_and_runs(tmp_path):
     pip = sys.executable, "-m", "pip", "--quiet"
-    run(*pip, "wheel", "--no-build-isolation", "--no-deps", "--no-index", "-w", tmp_path, ROOT)
+    # Unoptimised, it compiles in a fraction of the time.
+    options = "--no-build-isolation", "--no-deps", "--no-index", "-Ccmake.build-type=Debug"
+    run(*pip, "wheel", *options, "-w", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     assert wheel.name.startswith(f"shoal-{shoal.__version__}-cp311-abi3-")
     with zipfile.ZipFile(wheel) as archive:
