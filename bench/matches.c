@@ -95,6 +95,8 @@ const struct match matches[] = {
     PYTHON_RANKS_MATCH(python_rtt, "4 KiB", LATENCY, "iceoryx2", .bytes = 4 * KiB),
     PYTHON_MATCH(torch_queue, "64 B", LATENCY, "torch", .bytes = 64),
     PYTHON_MATCH(torch_queue, "1 MiB", LATENCY, "torch", .bytes = MiB),
+    PYTHON_MATCH(torch_loader, "256x32", LATENCY, "torch", .bytes = 32 * KiB),
+    PYTHON_MATCH(torch_loader, "64x3x224x224", LATENCY, "torch", .bytes = 37632 * KiB),
 };
 
 const size_t match_count = ARRAY_SIZE(matches);
