@@ -29,7 +29,7 @@ def setup(case: harness.Case) -> harness.Run:
         began = time.monotonic()
         for _ in range(steps):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs), labels).backward()  # type: ignore[no-untyped-call]
+            nn.functional.cross_entropy(model(inputs), labels).backward()
             optimizer.step()
         seconds = time.monotonic() - began
         own = torch.stack([parameter.detach().sum() for parameter in model.parameters()])

@@ -165,6 +165,20 @@ def test_a_persistent_worker_killed_between_epochs():
         workers()[0].kill()
 
 
+def test_without_retries_nothing_is_replayed():
+    loader = DataLoader(Stream([5]), num_workers=1, persistent_workers=True, max_retries=0)
+    list(loader)
+    workers()[0].kill()
+    with pytest.raises(WorkerError, match="signal 9"):
+        list(loader)
+
+
+def test_a_batch_that_kills_at_ever_other_samples_is_given_up(tmp_path):
+    dataset = Samples(20, hook=lambda i: once(tmp_path / str(i)) and die())
+    with pytest.raises(WorkerError, match="died 8 times without a batch"):
+        list(DataLoader(dataset, 20, num_workers=1, max_retries=1))
+
+
 def test_a_stopped_worker_times_out_and_is_waited_for():
     def stop(index):
         if index == 0:
@@ -191,6 +205,17 @@ def test_ctrl_c_is_left_to_the_trainer(caplog):
     os.kill(workers()[0].pid, signal.SIGINT)
     assert ids_of(batches) == list(range(1, 9))
     assert not caplog.records
+
+
+def test_an_epoch_after_ctrl_c_in_the_middle_of_a_reply(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    loader = DataLoader(Samples(9), num_workers=1, persistent_workers=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("shoal.torch._loader.inbox.load", interrupt)
+        list(loader)
+    assert ids_of(loader) == list(range(9))
 
 
 def test_workers_exit_when_the_trainer_is_killed():

@@ -74,11 +74,14 @@ class Strikes:
             del self._places[place_at_start(worker).key]
 
     def note_death(self, worker: int, place: Place | None, death: str) -> WorkerError | None:
-        """Returns an error if it is time to give up."""
-        if place is not None:
-            self._places[place.key] += 1
+        """Returns an error if it is time to give up. `place` is None for an idle worker."""
+        if place != place_at_start(worker):
+            del self._places[place_at_start(worker).key]
+        if place is None:
+            return WorkerError(death) if self._attempts == 1 else None
+        self._places[place.key] += 1
         self._streaks[worker] += 1
-        if place is not None and self._places[place.key] >= self._attempts:
+        if self._places[place.key] >= self._attempts:
             error = WorkerError(f"{death}; attempts that ended there: {self._attempts}")
             error.sample = place.sample
         elif self._streaks[worker] >= self._STREAK * self._attempts:

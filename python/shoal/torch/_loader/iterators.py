@@ -171,12 +171,14 @@ class PoolIterator(BaseIterator):
 
     def _open_pool(self) -> None:
         self._pool = Pool(self._job, self._settings)
+        self._interrupted = False  # then a reply may have been received and dropped
         self._shutdown_workers = weakref.finalize(self, self._pool.close)
 
     def restart(self, loader: "DataLoader[Any]") -> None:
         """Starts another epoch with the same workers, if they are fit for it."""
         # Workers give back the work items of an epoch that was left by exiting.
-        if self._pool.closed or (self.progress.from_queue and not self.progress.ended):
+        holds_items = self.progress.from_queue and not self.progress.ended
+        if self._pool.closed or self._interrupted or holds_items:
             self._shutdown_workers()
             self._base_seed = randomness.derive_seed(self.progress.seed)
             self._open_pool()
@@ -209,6 +211,9 @@ class PoolIterator(BaseIterator):
             raise RuntimeError("this DataLoader's workers have been stopped; start another epoch")
         try:
             return self._pool.take()
+        except KeyboardInterrupt:
+            self._interrupted = True
+            raise
         finally:
             if self.progress.ended and not self._persistent_workers:
                 self._shutdown_workers()
