@@ -17,7 +17,7 @@ def setup(case: harness.Case) -> harness.Run:
         dist.barrier()
         began = time.monotonic()
         for step in range(steps):
-            values.fill(step % 1024 + case.rank)
+            tensor.fill_(step % 1024 + case.rank)
             dist.all_reduce(tensor)
             wanted = case.ranks * (step % 1024) + case.ranks * (case.ranks - 1) // 2
             if values[0] != wanted or values[-1] != wanted:

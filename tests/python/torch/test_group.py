@@ -1,19 +1,20 @@
 """The process group's calls, its failures, and the ways to start it."""
 
+import functools
 import gc
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
 from datetime import timedelta
 
+import network
 import pytest
 import torch
 import torch.distributed as dist
 from group_checks import check_everything, of, same, total
-from ranks import FORK, PATIENCE, die, fork_ranks, join, run_ranks
+from ranks import FORK, PATIENCE, die, fork_ranks, join, pretend_host, run_ranks
 
 import shoal
 
@@ -129,12 +130,37 @@ def test_timeouts_name_the_late_rank(tmp_path):
     run_ranks(tmp_path, 3, body)
 
 
+def test_a_late_host_times_the_others_out(tmp_path):
+    over = FORK.Barrier(3)
+
+    def body(rank, size):
+        if rank != 2:
+            dist.group.WORLD.set_timeout(timedelta(milliseconds=100))
+            with pytest.raises(shoal.TimeoutError):
+                dist.all_reduce(torch.ones(1))
+        over.wait(PATIENCE)
+
+    run_ranks(tmp_path, [0, 0, 1], body)
+
+
 def test_joining_times_out_and_names_the_absent(tmp_path):
     def body(rank):
         with pytest.raises(TimeoutError, match="rank 1, rank 2 did not join"):
             join(tmp_path, 0, 3, timeout=0.1)
 
     fork_ranks(tmp_path, 1, body)
+
+
+def during_the_next_wait(handler):
+    """Calls it from a signal handler, once this thread waits in the library."""
+
+    def try_now(number, frame):
+        if frame.f_code.co_name in ("meet", "_take"):
+            signal.signal(signal.SIGALRM, signal.SIG_IGN)
+            handler(number, frame)
+
+    signal.signal(signal.SIGALRM, try_now)
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
 
 
 def test_ctrl_c_and_abort_end_a_wait(tmp_path):
@@ -151,14 +177,57 @@ def test_ctrl_c_and_abort_end_a_wait(tmp_path):
         other.abort()
         with pytest.raises(shoal.Error, match="destroyed"):
             work.wait()
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        during_the_next_wait(signal.default_int_handler)
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.5)
             dist.barrier()
         dist.destroy_process_group()
         over.set()
 
     run_ranks(tmp_path, 2, body)
+
+
+@pytest.mark.parametrize("call", ["barrier", "recv"])
+def test_a_signal_handler_may_destroy_the_group(tmp_path, call):
+    over = FORK.Event()
+
+    def handler(*_):
+        if call == "barrier":
+            with pytest.raises(shoal.BusyError, match="signal handler"):
+                dist.barrier()
+        dist.destroy_process_group()
+
+    def body(rank, size):
+        if rank == 1:
+            assert over.wait(PATIENCE)
+            return
+        during_the_next_wait(handler)
+        with pytest.raises(shoal.Error, match="destroyed"):
+            dist.barrier() if call == "barrier" else dist.recv(torch.ones(1), 1)
+        over.set()
+
+    run_ranks(tmp_path, 2, body)
+
+
+def test_more_tags_than_the_rendezvous_has_keys(tmp_path):
+    def body(rank, size):
+        tensors = [torch.tensor(tag * rank) for tag in range(1200)]
+        works = [dist.isend(tensor, 0, tag=tag) for tag, tensor in enumerate(tensors) if rank]
+        dist.barrier()
+        works += [dist.irecv(tensors[tag], 1, tag=tag) for tag in range(1200)[::-1] if not rank]
+        assert all(work.wait() for work in works)
+        assert torch.stack(tensors).tolist() == list(range(1200))
+
+    run_ranks(tmp_path, 2, body)
+
+
+def test_subgroups_share_the_domain(tmp_path):
+    def body(rank, size):
+        dist.new_group([1, 2])
+        dist.barrier()
+        assert len(os.listdir(os.environ["SHOAL_DIR"])) == 1
+        dist.barrier()
+
+    run_ranks(tmp_path, 3, body)
 
 
 def test_a_forked_child_cannot_disturb_the_group(tmp_path):
@@ -175,10 +244,12 @@ def test_a_forked_child_cannot_disturb_the_group(tmp_path):
     run_ranks(tmp_path, 2, body)
 
 
-def test_groups_come_and_go_on_one_store_and_leave_nothing(tmp_path):
+@pytest.mark.parametrize(("hosts", "rounds"), [(1, 70), (2, 5)])
+def test_groups_come_and_go_on_one_store_and_leave_nothing(tmp_path, hosts, rounds):
     def body(rank):
+        pretend_host(tmp_path, rank % hosts)
         store, counts = dist.FileStore(str(tmp_path / "store"), 2), set()
-        for _ in range(70):
+        for _ in range(rounds):
             dist.init_process_group("shoal", store=store, rank=rank, world_size=2)
             dist.all_reduce(tensor := of(rank, 3), async_op=True).wait()
             same(tensor, total(2, 3))
@@ -187,6 +258,7 @@ def test_groups_come_and_go_on_one_store_and_leave_nothing(tmp_path):
         assert len(counts) == 1
 
     fork_ranks(tmp_path, 2, body)
+    assert not list(tmp_path.glob("host*/*"))
 
 
 def test_messages_leave_nothing_in_the_domain(tmp_path):
@@ -203,10 +275,7 @@ def test_messages_leave_nothing_in_the_domain(tmp_path):
 
 @pytest.mark.parametrize("method", ["tcp", "env", "beside gloo"])
 def test_other_ways_to_join(tmp_path, method):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-
-    def body(rank):
+    def body(rank, port):
         group = None
         if method == "tcp":
             dist.init_process_group("shoal", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
@@ -220,7 +289,11 @@ def test_other_ways_to_join(tmp_path, method):
         dist.all_reduce(tensor := of(rank, 3), group=group)
         same(tensor, total(2, 3))
 
-    fork_ranks(tmp_path, 2, body)
+    def launch(_):
+        fork_ranks(tmp_path / "ranks", 2, functools.partial(body, port=network.private_port()))
+
+    (tmp_path / "ranks").mkdir()
+    fork_ranks(tmp_path, 1, launch)
 
 
 SCRIPT = """
@@ -240,15 +313,17 @@ os.write(1, b"sum %d\\n" % tensor)
 @pytest.mark.parametrize("launcher", ["torchrun", "shoal run"])
 def test_launchers(tmp_path, launcher, restarts):
     (script := tmp_path / "train.py").write_text(SCRIPT)
-    if launcher == "torchrun":
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-        command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-        command += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-        command += [f"--max-restarts={restarts}", script]
-    else:
-        command = ["shoal", "run", "-n2", "--restart-group", f"--max-restarts={restarts}"]
-        command += [sys.executable, script]
-    environment = {**os.environ, "RESTARTS": restarts}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stdout) == (0, "sum 3\nsum 3\n"), done.stderr
+
+    def launch(_):
+        address = ["--master-addr=127.0.0.1", f"--master-port={network.private_port()}"]
+        if launcher == "torchrun":
+            command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+            command += [*address, f"--max-restarts={restarts}", script]
+        else:
+            command = ["shoal", "run", "-n2", "--restart-group", f"--max-restarts={restarts}"]
+            command += [sys.executable, script]
+        os.environ["RESTARTS"] = restarts
+        done = subprocess.run(command, capture_output=True, text=True, timeout=1.5 * PATIENCE)
+        assert (done.returncode, done.stdout) == (0, "sum 3\nsum 3\n"), done.stderr
+
+    fork_ranks(tmp_path, 1, launch)

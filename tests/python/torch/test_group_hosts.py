@@ -1,12 +1,10 @@
 """Two network namespaces as hosts, joined by a virtual cable and to nothing else."""
 
-import ctypes
 import os
-import shutil
-import subprocess
 from datetime import timedelta
 from pathlib import Path
 
+import network
 import pytest
 import torch
 import torch.distributed as dist
@@ -16,38 +14,19 @@ from test_group_ddp import compare_with_gloo
 
 import shoal
 
-CLONE_NEWNET, CLONE_NEWUSER = 0x40000000, 0x10000000
-LIBC = ctypes.CDLL(None, use_errno=True)
-IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
 HOSTS = [0, 0, 1, 1]
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
-def call(function, *arguments):
-    if function(*arguments):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def ip(command):
-    subprocess.run([IP, *command.split()], check=True, capture_output=True)
-
-
 def make_hosts():
     """Returns a descriptor of each namespace. They go when this process and its children do."""
-    if (user := os.geteuid()) != 0:
-        call(LIBC.unshare, CLONE_NEWUSER)
-        Path("/proc/self/uid_map").write_text(f"0 {user} 1")
-    spaces = []
-    for _ in range(2):
-        call(LIBC.unshare, CLONE_NEWNET)
-        spaces.append(os.open("/proc/self/ns/net", os.O_RDONLY))
-    ip(f"link add wire1 type veth peer name wire0 netns /proc/{os.getpid()}/fd/{spaces[0]}")
+    spaces = [network.create(), network.create()]
+    network.ip(f"link add wire1 type veth peer name wire0 netns /proc/{os.getpid()}/fd/{spaces[0]}")
     for host, space in enumerate(spaces):
-        call(LIBC.setns, space, CLONE_NEWNET)
-        ip(f"address add 10.77.0.{host + 1}/24 dev wire{host}")
-        ip(f"link set wire{host} up")
-        ip("link set lo up")
+        network.enter(space)
+        network.ip(f"address add 10.77.0.{host + 1}/24 dev wire{host}")
+        network.ip(f"link set wire{host} up")
     return spaces
 
 
@@ -55,24 +34,22 @@ def run_on_hosts(folder, body, killed=()):
     refused = folder / "refused"
 
     def in_group(rank, space):
-        call(LIBC.setns, space, CLONE_NEWNET)
+        network.enter(space)
         os.environ["GLOO_SOCKET_IFNAME"] = f"wire{HOSTS[rank]}"
         timeout = timedelta(seconds=PATIENCE)
         dist.init_process_group("shoal", "tcp://10.77.0.1:29500", timeout, len(HOSTS), rank)
         body(rank, len(HOSTS))
 
-    def network(_):
+    def set_up(_):
         try:
             spaces = make_hosts()
-        except (OSError, subprocess.CalledProcessError) as error:
-            refused.write_text(f"{error} {getattr(error, 'stderr', '')}")
+        except OSError as error:
+            refused.write_text(str(error))
             return
         fork_ranks(folder / "ranks", len(HOSTS), lambda r: in_group(r, spaces[HOSTS[r]]), killed)
 
-    if not IP:
-        pytest.skip("needs iproute2")
     (folder / "ranks").mkdir()
-    fork_ranks(folder, 1, network)
+    fork_ranks(folder, 1, set_up)
     if refused.exists():
         pytest.skip(f"cannot make network namespaces: {refused.read_text()}")
 

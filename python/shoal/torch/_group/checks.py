@@ -20,6 +20,7 @@ _REDUCTIONS: dict[object, Reduction] = {
     ReduceOp.BOR: "or",
     ReduceOp.BXOR: "xor",
 }
+_SUM: object = ReduceOp.SUM
 _BITWISE = ("and", "or", "xor")
 
 
@@ -45,6 +46,8 @@ def dense(*tensors: Tensor) -> None:
 
 
 def reduction(operator: ReduceOp, dtype: torch.dtype) -> Reduction:
+    if operator == _SUM and dtype in REDUCIBLE:  # the usual case, which is quicker to tell
+        return "sum"
     name = _REDUCTIONS.get(operator.op)  # type: ignore[attr-defined]
     if name is None:
         raise InvalidError("PREMUL_SUM is NCCL's; on the CPU, multiply and then use SUM")

@@ -81,7 +81,7 @@ class Cluster:
         self._failure: Exception | None = None
         self._members = roster.neighbours()
         self._host = Host(roster, timeout)
-        self._everyone = self._connect("everyone", self.rank, self.size)
+        self._everyone: _Gloo = self._connect("everyone", self.rank, self.size)
         self._leaders = None
         if self._host.rank == 0:
             place = self._hosts.index(self._members)
@@ -107,6 +107,9 @@ class Cluster:
         return None
 
     def meet(self, timeout: float) -> None:
+        self._check()
+
+    def _check(self) -> None:
         if self._failure:
             raise self._failure
 
@@ -187,6 +190,7 @@ class Cluster:
         self._gloo(self._everyone.alltoall_base, options, out, tensor, out_sizes, sizes)
 
     def send(self, tensor: Tensor, to: int, tag: int, timeout: float) -> Work:
+        self._check()
         dense = tensor.contiguous()
         try:
             work = self._everyone.send([bytes_of(dense)], to, tag)
@@ -195,6 +199,7 @@ class Cluster:
         return _Transfer(self, work, dense, dense, timeout)
 
     def recv(self, tensor: Tensor, source: int | None, tag: int, timeout: float) -> Work:
+        self._check()
         dense = tensor.contiguous()
         try:
             if source is None:
@@ -229,10 +234,10 @@ class Cluster:
         if from_gloo and "timed out" in str(error).lower():
             return GroupTimeoutError(f"{own} timed out waiting for another host: {error}")
         # A rank's connections do not all break in the same instant.
-        deadline = time.monotonic() + _LINGER
+        everyone, deadline = self._everyone, time.monotonic() + _LINGER
         while (from_gloo or isinstance(found, RankLostError)) and time.monotonic() < deadline:
             for rank in range(self.size):
-                if rank != self.rank and _probe(self._everyone, rank) is None:
+                if everyone and rank != self.rank and _probe(everyone, rank) is None:
                     return RankLostError(f"{self._roster.name(rank)} has died or left")
             time.sleep(0.01)
         return GroupError(f"{own} failed: {found}")
@@ -248,7 +253,9 @@ class Cluster:
     def close(self) -> None:
         self._failure = self._failure or GroupError("the process group has been destroyed")
         self._host.close()
-        for gloo in filter(None, (self._leaders, self._everyone)):
+        # Dropping them ends their threads, which must not outlast the interpreter.
+        groups, self._leaders, self._everyone = (self._leaders, self._everyone), None, None
+        for gloo in filter(None, groups):
             _disconnect(gloo)
 
 

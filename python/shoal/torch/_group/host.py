@@ -1,5 +1,7 @@
 """The ranks of one host, joined through a domain."""
 
+import functools
+import operator
 import re
 from collections.abc import Sequence
 
@@ -30,10 +32,10 @@ class Host:
     def __init__(self, roster: Roster, timeout: float) -> None:
         members = roster.neighbours()
         cards = [roster.cards[rank] for rank in members]
-        cpus = {cpu for card in cards for cpu in card.cpus}
+        cpus = functools.reduce(operator.or_, (card.cpus for card in cards))
         self.rank, self.size, self.timeout = members.index(roster.rank), len(members), timeout
         self._names = [roster.name(rank) for rank in members]
-        self._has_spare_cpus = len(cpus) >= sum(card.threads + 1 for card in cards)
+        self._has_spare_cpus = cpus.bit_count() >= sum(card.threads + 1 for card in cards)
         self._domain = shoal.open(cards[0].domain)
         try:
             self._group = self._domain.group(f"group-{roster.session}", self.rank, self.size)

@@ -68,6 +68,20 @@ class Transfer(Work):
     _source_rank = source_rank
 
 
+class _Lines:
+    """Transfers that wait. A later one must not take a message or a place that they could."""
+
+    def __init__(self) -> None:
+        self._peers: dict[tuple[bool, int | str], set[int | None]] = {}
+
+    def add(self, transfer: Transfer) -> None:
+        self._peers.setdefault((transfer.sends, transfer.tag), set()).add(transfer.peer)
+
+    def holds_up(self, transfer: Transfer) -> bool:
+        peers = self._peers.get((transfer.sends, transfer.tag))
+        return peers is not None and (transfer.peer in peers or None in (transfer.peer, *peers))
+
+
 class Mail:
     def __init__(
         self, domain: shoal.Domain, group: shoal.Group, names: list[str], timeout: float
@@ -75,9 +89,10 @@ class Mail:
         self._domain, self._group, self._names = domain, group, names
         self._rank, self._others = group.rank, [r for r in range(group.size) if r != group.rank]
         self._pending: list[Transfer] = []
+        self._lines = _Lines()  # has all that are pending, and maybe more
         self._lost: int | None = None
         self._dead: int | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # since a signal handler may destroy the group
         self._postman: threading.Thread | None = None
 
         # An anonymous rendezvous goes with its last rank, however that ends.
@@ -134,14 +149,13 @@ class Mail:
             self._advance()
             postman = self._postman
         if postman:
-            postman.join()
+            postman.join(1)
 
     def _post(self, transfer: Transfer) -> Transfer:
         with self._lock:
-            if any(_is_ahead(other, transfer) for other in self._pending) or not self._try(
-                transfer, 0
-            ):
+            if self._lines.holds_up(transfer) or not self._try(transfer, 0):
                 self._pending.append(transfer)
+                self._lines.add(transfer)
                 if not self._postman:
                     self._postman = threading.Thread(target=self._serve, name="shoal", daemon=True)
                     self._postman.start()
@@ -160,16 +174,18 @@ class Mail:
 
     def _advance(self, awaited: Transfer | None = None) -> bool:
         """Tries all that are first in line. Returns whether it could wait for `awaited`."""
-        stuck: list[Transfer] = []
+        stuck = _Lines()
         waited = False
         try:
             for transfer in self._pending:
-                if any(_is_ahead(other, transfer) for other in stuck):
+                if stuck.holds_up(transfer):
+                    stuck.add(transfer)
                     continue
                 waits = transfer is awaited and transfer.peer is not None
                 waited |= waits
                 if not self._try(transfer, _TICK if waits else 0):
-                    stuck.append(transfer)
+                    stuck.add(transfer)
+            self._lines = stuck
         finally:
             self._pending = [transfer for transfer in self._pending if not transfer.done]
         return waited
@@ -247,12 +263,3 @@ class Mail:
         if rank == self._lost or not self._domain.peer_alive(self._peers[rank]):
             return RankLostError(f"{self._names[rank]} has died or left")
         return None
-
-
-def _is_ahead(earlier: Transfer, later: Transfer) -> bool:
-    """Whether the two compete for a message or a place, which the earlier must then get first."""
-    return (
-        earlier.sends == later.sends
-        and earlier.tag == later.tag
-        and (earlier.peer == later.peer or earlier.peer is None or later.peer is None)
-    )

@@ -18,7 +18,8 @@ from torch.distributed import group
 
 from shoal.torch._group.errors import GroupTimeoutError
 
-_DOMAIN = secrets.token_hex(8)
+_domain = ""
+"""That of this process's first group. It proposes the same for later ones, so that they share it."""
 
 
 class Card(NamedTuple):
@@ -27,9 +28,10 @@ class Card(NamedTuple):
     nonce: str
     host: str
     domain: str
-    """The domain that it proposes: the same for all its groups, which thus share few."""
+    """The name that it proposes. A host takes its lowest rank's."""
     world_rank: int
-    cpus: list[int]
+    cpus: int
+    """A bit for each that it may use."""
     threads: int
 
 
@@ -66,9 +68,9 @@ def _own_card(rank: int) -> Card:
     return Card(
         nonce=secrets.token_hex(8),
         host=_host(),
-        domain=f"torch-{os.getpid()}-{_DOMAIN}",
+        domain=_domain or f"torch-{secrets.token_hex(8)}",
         world_rank=rank if group.WORLD is None else group.WORLD.rank(),
-        cpus=sorted(os.sched_getaffinity(0)),
+        cpus=sum(1 << cpu for cpu in os.sched_getaffinity(0)),
         threads=torch.get_num_threads(),
     )
 
@@ -110,6 +112,11 @@ def _answer_roll(store: Store, card: Card, rank: int, timeout: float) -> Roster:
 
 def assemble(store: Store, rank: int, size: int, timeout: float) -> Roster:
     """The ranks must meet after this, before rank 0 may draw another session or end the store."""
+    global _domain
+    card = _own_card(rank)
     if rank == 0:
-        return _call_roll(store, _own_card(rank), size, timeout)
-    return _answer_roll(store, _own_card(rank), rank, timeout)
+        roster = _call_roll(store, card, size, timeout)
+    else:
+        roster = _answer_roll(store, card, rank, timeout)
+    _domain = _domain or roster.cards[roster.neighbours()[0]].domain
+    return roster

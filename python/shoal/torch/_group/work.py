@@ -106,12 +106,13 @@ class Queued(Work):
 class Runner:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._lock = threading.Lock()  # is also held by a caller that runs a collective itself
+        self._lock = threading.RLock()  # is also held by a caller that runs a collective itself
         self._changed = threading.Condition(self._lock)
         self._queue: collections.deque[Queued] = collections.deque()  # the first is under way
         self._thread: threading.Thread | None = None
         self._failure: Exception | None = None
         self._closing = False
+        self._entered = False
 
     def submit(
         self,
@@ -128,10 +129,16 @@ class Runner:
         with self._lock:
             if self._closing:
                 raise GroupError("the process group has been destroyed")
+            if self._entered:
+                raise shoal.BusyError("a signal handler called a collective during another one")
             if not self._queue:
                 patience = timeout if size is None else self._link.patience(size)
-                if patience is not None and self._run(body, arguments, patience, timeout):
-                    return Finished(tensors)
+                try:
+                    self._entered = True
+                    if patience is not None and self._run(body, arguments, patience, timeout):
+                        return Finished(tensors)
+                finally:
+                    self._entered = False
             work = Queued(tensors, lambda: self._run(body, arguments, timeout, timeout))
             self._queue.append(work)
             if not self._thread:
@@ -187,13 +194,15 @@ class Runner:
     def close(self, grace: float) -> None:
         """Lets what is queued go on for `grace` seconds, and then fails it."""
         self._closing = True
-        if not grace:
-            self._link.close()  # which ends a call that has the lock
-        with self._lock:
-            self._changed.notify()
-        thread = self._thread if self._thread is not threading.current_thread() else None
-        if thread:
-            thread.join(grace)
+        if not self._lock.acquire(timeout=grace):
+            self._link.close()  # which ends the call that has the lock
+            self._lock.acquire()
+        self._changed.notify()
+        # Neither a callback nor a signal handler can wait for the thread that it holds up.
+        waits = self._thread is not threading.current_thread() and not self._entered
+        self._lock.release()
+        if self._thread and waits:
+            self._thread.join(grace)
         self._link.close()
-        if thread:
-            thread.join()
+        if self._thread and waits:
+            self._thread.join()
