@@ -44,6 +44,9 @@ def same(found, wanted):
     torch.testing.assert_close(found, wanted, rtol=0, atol=0)
 
 
+same(torch.ones(1), torch.ones(1))  # imports much, which the ranks then inherit
+
+
 @check
 def every_reduction_of_every_dtype(rank, size):
     usual = [(ReduceOp.SUM, operator.add), (ReduceOp.PRODUCT, operator.mul)]
