@@ -140,16 +140,16 @@ VECTOR_INLINE size_t fold_halves(const struct fold *fold, shoal_dtype half)
 /* Bits know no dtype, so one loop over bytes serves all. */
 VECTOR_INLINE size_t fold_bits(struct fold fold)
 {
-    size_t size = reducible_size(fold.from);
+    int shift = __builtin_ctzl(reducible_size(fold.from));
 
-    fold.count *= size;
+    fold.count <<= shift;
     switch (fold.reduction) {
     case SHOAL_BIT_AND:
-        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_AND) / size;
+        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_AND) >> shift;
     case SHOAL_BIT_OR:
-        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_OR) / size;
+        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_OR) >> shift;
     default:
-        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_XOR) / size;
+        return fold_loop(fold, SHOAL_UINT8, SHOAL_UINT8, SHOAL_BIT_XOR) >> shift;
     }
 }
 

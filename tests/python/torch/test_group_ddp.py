@@ -66,7 +66,7 @@ def compare_with_gloo(rank, size):
         torch.testing.assert_close(ours, theirs, msg=lambda text, s=settings: f"{s}: {text}")
 
 
-@pytest.mark.parametrize("hosts", [3, [0, 1, 0]], ids=str)
+@pytest.mark.parametrize("hosts", [3, pytest.param([0, 1, 0], marks=pytest.mark.full)], ids=str)
 def test_ddp_gives_gloos_results(tmp_path, hosts):
     run_ranks(tmp_path, hosts, compare_with_gloo)
 
