@@ -35,7 +35,7 @@ static void line_up(struct line *line, struct place place)
 {
     size_t at = line->count;
 
-    if (at < line->room)
+    if (!at || at < line->room)
         line->count++;
     else if (line->places[--at].ticket < place.ticket)
         return;

@@ -121,13 +121,14 @@ static void a_sole_worker_is_waited_for(void **state)
 
 static void a_client_joins_from_outside(void **state)
 {
+    static const char script[] =
+        "\"$0\" --data=data --checkpoint=new --domain=demo --passes=0 >log &"
+        "until grep -qs serving log; do sleep 0.02; done;"
+        "\"$0\" --data=data --domain=demo; kill $!; wait";
+
     (void)state;
     train_both();
-    program_start("sh", "-ec",
-                  "\"$0\" --data=data --checkpoint=new --domain=demo --passes=0 >log &"
-                  "until grep -qs serving log; do sleep 0.02; done;"
-                  "\"$0\" --data=data --domain=demo; kill $!; wait",
-                  SHOAL_SERVE);
+    program_start("sh", "-ec", script, SHOAL_SERVE);
     assert_exit(program_finish(), 0, "");
     assert_printed(new_line);
 }
