@@ -1,10 +1,10 @@
 add_library(shoal_test_idx STATIC idx_files.c)
 target_link_libraries(shoal_test_idx PUBLIC shoal_test_program)
 if(TARGET shoal-train)
-    add_dependencies(shoal_test_idx shoal-serve shoal-train)
+    add_dependencies(shoal_test_idx shoal-serve shoal-train shoal-word2vec)
 endif()
 
-foreach(test serve train train_input)
+foreach(test serve train train_input word2vec)
     target_link_libraries(test_examples_${test} PRIVATE shoal_test_idx)
 endforeach()
 if(SHOAL_SANITIZE)
