@@ -41,6 +41,8 @@ struct contender {
     void (*launch)(const struct match *match);
     /* Optional: once all the processes are gone, removes what they left outside that folder. */
     void (*sweep)(void);
+    /* Other processes do its work, so a worker that waits for a core may be waiting for them. */
+    bool delegates;
 };
 
 enum measure {

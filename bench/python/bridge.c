@@ -124,9 +124,11 @@ static void rival_rank(struct worker *worker)
     start_script(worker, worker->match->rival_name);
 }
 
-const struct contender python_shoal = {.launch = launch, .setup = shoal_alone, .run = run_alone};
-const struct contender python_rival = {.launch = launch, .setup = rival_alone, .run = run_alone};
+const struct contender python_shoal = {
+    .delegates = true, .launch = launch, .setup = shoal_alone, .run = run_alone};
+const struct contender python_rival = {
+    .delegates = true, .launch = launch, .setup = rival_alone, .run = run_alone};
 const struct contender python_shoal_ranks = {
-    .launch = launch, .setup = shoal_rank, .run = run_script};
+    .delegates = true, .launch = launch, .setup = shoal_rank, .run = run_script};
 const struct contender python_rival_ranks = {
-    .launch = launch, .setup = rival_rank, .run = run_script, .sweep = sweep};
+    .delegates = true, .launch = launch, .setup = rival_rank, .run = run_script, .sweep = sweep};

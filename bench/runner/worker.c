@@ -208,7 +208,7 @@ static struct reply play_round(struct worker *worker, uint64_t iterations)
     reply.began = worker->began;
     reply.balance = worker->balance;
     memcpy(reply.tail, worker->tail, sizeof(reply.tail));
-    reply.denied = time_denied_a_core() - denied;
+    reply.denied = contender->delegates ? 0 : time_denied_a_core() - denied;
     reply.probes[1] = probe(worker);
     worker->done += iterations;
     return reply;
