@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from datetime import timedelta
+from pathlib import Path
 
 import network
 import pytest
@@ -325,5 +326,19 @@ def test_launchers(tmp_path, launcher, restarts):
         os.environ["RESTARTS"] = restarts
         done = subprocess.run(command, capture_output=True, text=True, timeout=1.5 * PATIENCE)
         assert (done.returncode, done.stdout) == (0, "sum 3\nsum 3\n"), done.stderr
+
+    fork_ranks(tmp_path, 1, launch)
+
+
+@pytest.mark.full
+def test_the_manuals_example(tmp_path):
+    page = (Path(__file__).parents[3] / "docs/pytorch-distributed.md").read_text()
+    (script := tmp_path / "train.py").write_text(page.split("```python")[1].split("```")[0])
+
+    def launch(_):
+        network.private_port()
+        command = ["shoal", "run", "-n2", "--prefix", sys.executable, script]
+        lines = subprocess.check_output(command, text=True).splitlines()
+        assert sorted(lines) == ["[0] 0 tensor([1.])", "[1] 1 tensor([1.])"]
 
     fork_ranks(tmp_path, 1, launch)
