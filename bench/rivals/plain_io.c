@@ -116,5 +116,7 @@ static void run_read(struct worker *worker, uint64_t iterations)
 }
 
 const struct contender plain_memcpy = {.setup = setup_copy, .run = run_copy};
-const struct contender plain_write = {setup, run_write, disk_launch, disk_sweep};
-const struct contender plain_read = {setup_read, run_read, disk_launch, disk_sweep};
+const struct contender plain_write = {
+    .setup = setup, .run = run_write, .launch = disk_launch, .sweep = disk_sweep};
+const struct contender plain_read = {
+    .setup = setup_read, .run = run_read, .launch = disk_launch, .sweep = disk_sweep};

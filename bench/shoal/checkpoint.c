@@ -132,7 +132,8 @@ static uint64_t restore_once(const struct worker *worker)
             took += (once)(worker);                                    \
         round_took(worker, took);                                      \
     }                                                                  \
-    const struct contender name = {set_up, run_##name, disk_launch, disk_sweep}
+    const struct contender name = {                                    \
+        .setup = set_up, .run = run_##name, .launch = disk_launch, .sweep = disk_sweep}
 
 CONTENDER(save_stall, setup, stall_once);
 CONTENDER(save_durable, setup, save_once);
