@@ -169,6 +169,17 @@ static bool read_field(PyObject *argument, const struct field *field, void *memb
         return true;
     case FIELD_U64:
         return read_number(argument, field->name, UINT64_MAX, member);
+    case FIELD_INT:
+        if (!read_number(argument, field->name, INT_MAX, &number))
+            return false;
+        *(int *)member = (int)number;
+        return true;
+    case FIELD_FLOAT:
+        *(float *)member = (float)PyFloat_AsDouble(argument);
+        return !PyErr_Occurred();
+    case FIELD_DOUBLE:
+        *(double *)member = PyFloat_AsDouble(argument);
+        return !PyErr_Occurred();
     case FIELD_PLACEMENT:
         return read_placement(argument, member);
     case FIELD_SECONDS:
@@ -198,6 +209,12 @@ static PyObject *field_value(const struct field *field, const void *member)
         return PyLong_FromUnsignedLong(*(const uint32_t *)member);
     case FIELD_U64:
         return PyLong_FromUnsignedLongLong(*(const uint64_t *)member);
+    case FIELD_INT:
+        return PyLong_FromLong(*(const int *)member);
+    case FIELD_FLOAT:
+        return PyFloat_FromDouble(*(const float *)member);
+    case FIELD_DOUBLE:
+        return PyFloat_FromDouble(*(const double *)member);
     case FIELD_SECONDS:
         return PyFloat_FromDouble((double)*(const uint64_t *)member / 1e9);
     case FIELD_CHOICE:

@@ -69,6 +69,9 @@ struct field {
         FIELD_BOOL,
         FIELD_U32,
         FIELD_U64,
+        FIELD_INT, /* that is never negative */
+        FIELD_FLOAT,
+        FIELD_DOUBLE,
         FIELD_PLACEMENT,
         FIELD_SECONDS,
         FIELD_CHOICE
@@ -80,6 +83,7 @@ struct field {
 #define FIELD(of, member)                                                              \
     {#member, offsetof(of, member),                                                    \
      _Generic(((of *)0)->member, bool: FIELD_BOOL, uint32_t: FIELD_U32, uint64_t: FIELD_U64, \
+              int: FIELD_INT, float: FIELD_FLOAT, double: FIELD_DOUBLE,                  \
               shoal_placement: FIELD_PLACEMENT), NULL}
 #define SECONDS_FIELD(of, member) {#member, offsetof(of, member), FIELD_SECONDS, NULL}
 #define CHOICE_FIELD(of, member, choices) {#member, offsetof(of, member), FIELD_CHOICE, choices}

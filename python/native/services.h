@@ -12,6 +12,8 @@
     X(poller)           \
     X(rendezvous)       \
     X(ring)             \
+    X(scopes)           \
+    X(table)            \
     X(variable)         \
     X(workqueue)
 

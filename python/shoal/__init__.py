@@ -41,12 +41,21 @@ from shoal._native import Tensor, __version__
 from shoal._rendezvous import Abort, Message, Rendezvous
 from shoal._ring import Ring, RingInfo
 from shoal._shared_list import SharedList
-from shoal._variable import Variable
+from shoal import admit, init, partition
+from shoal._optimizers import SGD, Adagrad, AdagradDecay, Adam, AdamAsync, AdamW, Ftrl, GroupFtrl, Momentum, Optimizer
+from shoal._scope import Scope, current_scope, scope
+from shoal._table import HashTable, HashTableInfo
+from shoal._variable import Shard, Variable, VariableInfo, Version
 from shoal._workqueue import Lease, Slice, Work, WorkQueue, WorkQueueInfo, load_list
 
 __all__ = [
     "Abort",
     "AbortedError",
+    "Adagrad",
+    "AdagradDecay",
+    "Adam",
+    "AdamAsync",
+    "AdamW",
     "BusyError",
     "Cancelled",
     "Checkpoint",
@@ -63,21 +72,30 @@ __all__ = [
     "Error",
     "ExistsError",
     "ForkedError",
+    "Ftrl",
     "Full",
     "Group",
+    "GroupFtrl",
+    "HashTable",
+    "HashTableInfo",
     "InvalidError",
     "KindError",
     "Lease",
     "LimitError",
     "Message",
     "MismatchError",
+    "Momentum",
     "NoMemoryError",
     "NotFoundError",
+    "Optimizer",
     "PeerDiedError",
     "Rendezvous",
     "Ring",
     "RingInfo",
+    "SGD",
+    "Scope",
     "ShapeError",
+    "Shard",
     "SharedList",
     "Slice",
     "StaleError",
@@ -86,13 +104,20 @@ __all__ = [
     "TimeoutError",
     "TornError",
     "Variable",
+    "VariableInfo",
+    "Version",
     "VersionError",
     "ViewError",
     "Work",
     "WorkQueue",
     "WorkQueueInfo",
     "__version__",
+    "admit",
+    "current_scope",
+    "init",
     "list_checkpoints",
     "load_list",
     "open",
+    "partition",
+    "scope",
 ]

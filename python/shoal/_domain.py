@@ -12,7 +12,13 @@ from shoal._rendezvous import Rendezvous
 from shoal._ring import Ring
 from shoal._shared_list import SharedList
 from shoal._types import Array, Dtype, Mode, Placement, Shape, Size, Text, Wait, size_in_bytes
-from shoal._variable import Variable
+from shoal._optimizers import Optimizer
+from shoal._scope import current_scope, scoped
+from shoal._table import HashTable, HashTableInfo, table_info
+from shoal._variable import Variable, VariableInfo, variable_info
+from shoal.admit import Admission
+from shoal.init import Initializer
+from shoal.partition import Partitioner
 from shoal._workqueue import WorkQueue
 
 # A process is one peer of a domain however many Domains it has for it, so that their tensors are
@@ -73,6 +79,10 @@ class Domain(_native.Domain, Handle):
     def _join(self) -> _native.Resource:
         return self._find(self.name, {**self._own, "mode": "join"})
 
+    def _opened(self) -> "Domain":
+        """For the handles that outlive this one, and open others."""
+        return _rejoin(self.name) if self.closed else self
+
     def _adopt(self, handle: Handle) -> None:
         self._objects[id(handle)] = handle
         if self.closed:
@@ -85,7 +95,7 @@ class Domain(_native.Domain, Handle):
     def close(self) -> None:
         """Closes this and the handles that it gave out; their waits raise `ClosedError`.
 
-        Tensors, variables, shared lists and their views stay valid, and the process stays a peer
+        Tensors, variables, tables, shared lists and views stay valid, and the process stays a peer
         until the last of them is gone.
         """
         super().close()
@@ -226,17 +236,22 @@ class Domain(_native.Domain, Handle):
         *,
         shape: Shape | None = None,
         dtype: Dtype | None = None,
-        initializer: Callable[[], Array] | None = None,
+        initializer: Initializer | Callable[[], Array] | None = None,
+        optimizer: Optimizer | None = None,
+        partitioner: Partitioner | None = None,
+        trainable: bool = True,
         saved: bool = True,
-        mode: Mode = "create_or_join",
+        mode: Mode | None = None,
         placement: Placement | None = None,
+        timeout: float | None = None,
     ) -> Variable:
-        """A named array that every process reads and writes in place.
+        """A named array, in the current scope, that every process reads and writes in place.
 
-        A new one starts as `value`, which may be a number, or as what `initializer` returns; only
-        the process that creates it calls that. With neither, floats are Glorot uniform and the rest
-        zeros. The shape and dtype default to those of `value`, and then to float32. Checkpoints
-        leave it out unless it is `saved`.
+        A new one starts as `value`, which may be a number, or as `initializer` says: one from
+        `shoal.init`, or a function that only the creator calls. With neither, floats are Glorot
+        uniform and the rest zeros. The shape and dtype default to those of `value`, and then to
+        float32. Checkpoints leave it out unless it is `saved`. `timeout` bounds this handle's waits
+        for the creator, and for its turn at an atomic update.
         """
         return Variable(
             self,
@@ -245,10 +260,66 @@ class Domain(_native.Domain, Handle):
             shape=shape,
             dtype=dtype,
             initializer=initializer,
+            optimizer=optimizer,
+            partitioner=partitioner,
+            not_trainable=not trainable,
             not_saved=not saved,
-            mode=mode,
             placement=placement,
+            timeout=timeout,
+            **scoped(current_scope(), mode),
         )
+
+    def hash_table(
+        self,
+        name: str,
+        dim: Shape | None = None,
+        *,
+        dtype: Dtype | None = None,
+        initializer: Initializer | None = None,
+        optimizer: Optimizer | None = None,
+        partitioner: Partitioner | None = None,
+        admission: Admission | None = None,
+        default_value: float = 0.0,
+        steps_to_live: int | None = None,
+        l2_threshold: float | None = None,
+        atomic: bool = False,
+        trainable: bool = True,
+        saved: bool = True,
+        mode: Mode | None = None,
+        placement: Placement | None = None,
+    ) -> HashTable:
+        """A table, in the current scope, from any int64 key to a row of shape `dim`.
+
+        It starts empty and grows. A key that `admission` keeps out reads as `default_value`.
+        `evict()` erases the keys that were last used over `steps_to_live` steps ago, or else those
+        whose half sum of squares is below `l2_threshold`. Updates race unless it is `atomic`.
+        """
+        return HashTable(
+            self,
+            name,
+            shape=dim,
+            dtype=dtype,
+            initializer=initializer,
+            optimizer=optimizer,
+            partitioner=partitioner,
+            admission=admission,
+            default_value=default_value,
+            steps_to_live=steps_to_live,
+            l2_threshold=l2_threshold,
+            atomic=atomic,
+            not_trainable=not trainable,
+            not_saved=not saved,
+            placement=placement,
+            **scoped(current_scope(), mode),
+        )
+
+    def variables(self, scope: str | None = None) -> list[VariableInfo]:
+        """Describes the variables beneath the scope of this full name, or all, sorted by name."""
+        return sorted(map(variable_info, Variable._list(self._live(), scope, {})))
+
+    def hash_tables(self, scope: str | None = None) -> list[HashTableInfo]:
+        """Describes the tables beneath the scope of this full name, or all, sorted by name."""
+        return sorted(map(table_info, HashTable._list(self._live(), scope, {})))
 
     def shared_list(self, name: str, items: Iterable[Text] | None = None) -> SharedList:
         """A read-only list of byte strings, held once for all processes. Without items, joins it."""

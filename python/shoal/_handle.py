@@ -59,6 +59,10 @@ class Object(Handle):
         self._check_open()
         return _rejoin, (type(self), self.domain.name, self.name, self._own)
 
+    def __repr__(self) -> str:
+        slot = self._own.get("slot")
+        return super().__repr__() if slot is None else f"<slot {slot!r} of {super().__repr__()}>"
+
 
 def _rejoin(kind: type[Object], domain: str, name: str, own: dict[str, Any]) -> Object:
     from shoal._domain import Domain
