@@ -13,6 +13,8 @@ ROOT = pathlib.Path(__file__).parents[2]
 
 def run(*command):
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    # Python's own choice of compiler would have jemalloc built a second time.
+    environment.setdefault("CC", "cc")
     return subprocess.check_output(command, env=environment, text=True)
 
 
