@@ -86,3 +86,15 @@ void disk_forget(const char *path)
         bench_fail("cannot drop %s from the page cache", path);
     close(fd);
 }
+
+void round_took(struct worker *worker, uint64_t nanoseconds)
+{
+    _Atomic uint64_t *arrivals = (_Atomic uint64_t *)((char *)worker->shared + SHARED_BYTES) - 1;
+    uint64_t ranks = match_processes(worker->match);
+    uint64_t everyone = (atomic_fetch_add(arrivals, 1) / ranks + 1) * ranks;
+
+    while (atomic_load(arrivals) < everyone)
+        usleep(2000);
+    worker->began = 1;
+    worker->ended = 1 + nanoseconds;
+}

@@ -29,9 +29,8 @@ const char *disk_folder(void);
 /* Drops a file, which has been synced, from the page cache. */
 void disk_forget(const char *path);
 
-/* Makes the round's time `nanoseconds`, for one that does untimed work between iterations. */
-static inline void round_took(struct worker *worker, uint64_t nanoseconds)
-{
-    worker->began = 1;
-    worker->ended = 1 + nanoseconds;
-}
+/*
+ * Ends a round in every rank, and makes its time the longest `nanoseconds`. A rank that is early
+ * sleeps, since spinning would keep the kernel's writers from its core.
+ */
+void round_took(struct worker *worker, uint64_t nanoseconds);

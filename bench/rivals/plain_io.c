@@ -12,23 +12,26 @@
 
 static char *state, *copy;
 static size_t bytes;
+/* Of each buffer. A larger state goes round it, so that both sides fit in memory together. */
+static size_t held;
 
 /* Warm, and in huge pages like Shoal's. */
 static char *warm_memory(void)
 {
     char *memory =
-        mmap(NULL, bytes + 2 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, held + 2 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     must(memory == MAP_FAILED ? -1 : 0, "mmap");
     memory += -(uintptr_t)memory % (2 * MiB);
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    state_fill(memory, bytes, 0);
+    madvise(memory, held, MADV_HUGEPAGE);
+    state_fill(memory, held, 0);
     return memory;
 }
 
 static void setup(struct worker *worker)
 {
     bytes = state_bytes();
+    held = min_u64(bytes, GiB);
     if (worker->rank == 0)
         state = warm_memory();
 }
@@ -37,9 +40,10 @@ static uint64_t copy_once(void)
 {
     uint64_t began = clock_now(), took;
 
-    memcpy(copy, state, bytes);
+    for (size_t done = 0; done < bytes; done += held)
+        memcpy(copy, state, min_u64(held, bytes - done));
     took = clock_now() - began;
-    state_check_and_spoil(copy, bytes, 0);
+    state_check_and_spoil(copy, held, 0);
     return took;
 }
 
@@ -54,7 +58,7 @@ static uint64_t write_once(void)
     began = clock_now();
     fd = must(open(FILE_NAME, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "open");
     for (size_t done = 0; done < bytes;)
-        done += must(write(fd, state + done, min_u64(TENSOR_BYTES, bytes - done)), "write");
+        done += must(write(fd, state + done % held, TENSOR_BYTES - done % TENSOR_BYTES), "write");
     must(fsync(fd), "fsync");
     close(fd);
     return clock_now() - began;
@@ -69,11 +73,12 @@ static uint64_t read_once(void)
     began = clock_now();
     fd = must(open(FILE_NAME, O_RDONLY | O_CLOEXEC), "open");
     for (size_t done = 0, got; done < bytes; done += got)
-        if (!(got = must(read(fd, state + done, min_u64(TENSOR_BYTES, bytes - done)), "read")))
+        if (!(got =
+                  must(read(fd, state + done % held, TENSOR_BYTES - done % TENSOR_BYTES), "read")))
             bench_fail("the file is too short");
     close(fd);
     took = clock_now() - began;
-    state_check_and_spoil(state, bytes, 0);
+    state_check_and_spoil(state, held, 0);
     return took;
 }
 

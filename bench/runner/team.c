@@ -22,7 +22,7 @@
 #include <unistd.h>
 
 #define SCRATCH_TEMPLATE "/dev/shm/shoal-bench.XXXXXX"
-#define PATIENCE_SECONDS 60
+#define PATIENCE_SECONDS 180
 #define FIRST_FD 3
 
 static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE};

@@ -17,7 +17,7 @@ struct team {
 
 static uint64_t *words_of(shoal_domain *domain, int rank)
 {
-    char name[16];
+    char name[32];
 
     snprintf(name, sizeof(name), "rank/%d", rank);
     return variable_view(
