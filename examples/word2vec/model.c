@@ -21,7 +21,7 @@ void *allocate(size_t count, size_t size)
 
 void model_open(struct model *model, const char *name, const struct flags *flags, struct text text)
 {
-    const shoal_optimizer adagrad = {SHOAL_ADAGRAD, .learning_rate = 0.1};
+    const shoal_optimizer adagrad = {.kind = SHOAL_ADAGRAD, .learning_rate = 0.1};
     const double spread = 0.5 / (double)flags->dim;
     shoal_tensor_info view;
     shoal_domain *domain;
@@ -36,17 +36,17 @@ void model_open(struct model *model, const char *name, const struct flags *flags
     check(shoal_table_open(
         domain, "words",
         SHOAL_OPTIONS(table, .ndim = 1, .shape = {(int64_t)flags->dim}, .optimizer = adagrad,
-                      .initializer = {SHOAL_INIT_UNIFORM, .seed = flags->seed, .low = -spread,
+                      .initializer = {.kind = SHOAL_INIT_UNIFORM, .seed = flags->seed, .low = -spread,
                                       .high = spread},
-                      .admission = {SHOAL_ADMIT_EXACT, .threshold = flags->min_count}),
+                      .admission = {.kind = SHOAL_ADMIT_EXACT, .threshold = flags->min_count}),
         &model->words));
     check(shoal_table_slot(
         model->words, "count",
-        SHOAL_OPTIONS(slot, .ndim = SHOAL_SCALAR, .initializer = {SHOAL_INIT_ZEROS}),
+        SHOAL_OPTIONS(slot, .ndim = SHOAL_SCALAR, .initializer = {.kind = SHOAL_INIT_ZEROS}),
         &model->counts));
     check(shoal_table_open(domain, "contexts",
                            SHOAL_OPTIONS(table, .ndim = 1, .shape = {(int64_t)flags->dim},
-                                         .optimizer = adagrad, .initializer = {SHOAL_INIT_ZEROS}),
+                                         .optimizer = adagrad, .initializer = {.kind = SHOAL_INIT_ZEROS}),
                            &model->contexts));
     check(shoal_variable_open(
         domain, "words_read",

@@ -49,7 +49,7 @@ typedef struct shoal_eviction {
 } shoal_eviction;
 
 /*
- *     SHOAL_OPTIONS(table, .ndim = 1, .shape = {16}, .optimizer = {SHOAL_ADAGRAD})
+ *     SHOAL_OPTIONS(table, .ndim = 1, .shape = {16}, .optimizer = {.kind = SHOAL_ADAGRAD})
  */
 typedef struct shoal_table_options {
     size_t size;

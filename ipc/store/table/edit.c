@@ -26,7 +26,7 @@ int edit_begin(const struct object *table, uint32_t partition, uint64_t timeout,
         return timeout ? fail_within(rc, "table '%s'", table->name) : rc;
     *edit =
         (struct edit){table, &part->keys, waiting_of(body, partition), &part->lock,
-                      .editor = {table->heap, &body->writers, &body->tracking, part->placement}};
+                      .editor = {table->heap, &body->writers, &body->tracking, .placement = part->placement}};
     if (rc == LOCK_INHERITED) {
         keyset_repair(&edit->editor, edit->keys);
         if (edit->waiting)
@@ -82,6 +82,7 @@ int edit_each(const struct object *table, const int64_t *keys, const uint16_t *w
 
     if (!count)
         return 0;
+    memset(sorted, 0, count * sizeof(*sorted)); /* analysers cannot tell that the sort fills it */
     memset(ends, 0, (partitions + 1) * sizeof(*ends));
     for (size_t n = 0; n < count; n++) {
         homes[n] = (uint16_t)partition_of(body, key_hash(keys[which ? which[n] : n]));

@@ -45,8 +45,10 @@ static struct bucket *next_of(uint8_t *data, const struct index *index, const st
     return spill_at(data, index, load_acquire(&bucket->next));
 }
 
+typedef struct bucket *bucket_link;
+
 #define for_each_link(link, data, index, head) \
-    for (struct bucket *link = (head); link; (link) = next_of(data, index, link))
+    for (bucket_link link = (head); link; (link) = next_of(data, index, link))
 
 static struct bucket *home_of(uint8_t *data, const struct index *index, int64_t key)
 {

@@ -80,7 +80,7 @@ HOT_INLINE void enqueue(struct write *write, void *const *cells, size_t i)
 {
     struct update_row *row = &write->queue[write->queued++];
 
-    row->weights = cells[0];
+    row->weights = cells[0]; // NOLINT(*.Assign): every write has at least one value
     for (uint32_t n = 1; n < write->value_count; n++)
         row->slots[n - 1] = cells[n];
     row->gradient =

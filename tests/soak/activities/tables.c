@@ -31,11 +31,11 @@ static bool open_both(void)
 {
     const shoal_table_options *for_churn = SHOAL_OPTIONS(
         table, .ndim = 1, .shape = {WIDTH}, .initializer = {.kind = SHOAL_INIT_ZEROS},
-        .partitioner = {SHOAL_PARTITION_FIXED, .shards = 2}, .optimizer = {SHOAL_ADAGRAD},
-        .admission = {SHOAL_ADMIT_EXACT, 2}, .eviction = {.steps_to_live = 40}, .not_saved = true);
+        .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2}, .optimizer = {.kind = SHOAL_ADAGRAD},
+        .admission = {.kind = SHOAL_ADMIT_EXACT, 2}, .eviction = {.steps_to_live = 40}, .not_saved = true);
     const shoal_table_options *for_books = SHOAL_OPTIONS(
         table, .ndim = 1, .shape = {WIDTH}, .initializer = {.kind = SHOAL_INIT_ZEROS},
-        .partitioner = {SHOAL_PARTITION_FIXED, .shards = 2}, .atomic = true, .not_saved = true);
+        .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2}, .atomic = true, .not_saved = true);
 
     return (churned ||
             !CALL(shoal_table_open(self.domain, NAME_CHURNED, for_churn, &churned), MAY_GROW)) &&
@@ -82,10 +82,10 @@ static bool churn(void)
     default:
         rc = CALL(shoal_table_lookup(churned, keys, BATCH, NULL, (size_t)BATCH * WIDTH, rows[0]),
                   MAY_GO);
-        for (size_t i = 0; !rc && i < (size_t)BATCH * WIDTH; i++)
-            if (rows[i / WIDTH][i % WIDTH] && rows[i / WIDTH][i % WIDTH] != (float)keys[i / WIDTH])
-                found(CORRUPTED, 1, "key %" PRId64 " has %g in its row", keys[i / WIDTH],
-                      rows[i / WIDTH][i % WIDTH]);
+        for (size_t i = 0; !rc && i < BATCH; i++)
+            for (const float *value = rows[i]; value < rows[i] + WIDTH; value++)
+                if (*value && *value != (float)keys[i])
+                    found(CORRUPTED, 1, "key %" PRId64 " has %g in its row", keys[i], *value);
     }
     if (rc == SHOAL_ERR_NOT_FOUND)
         rest();

@@ -51,7 +51,7 @@ static void first_rows_depend_on_seed_name_and_key_alone(void **state)
     shoal_table_close(table);
     assert_ok(shoal_domain_delete(*state, "t"));
     table =
-        open_table(*state, "t", ROWS_OF(16, .partitioner = {SHOAL_PARTITION_FIXED, .shards = 5}));
+        open_table(*state, "t", ROWS_OF(16, .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 5}));
     assert_ok(shoal_table_lookup(table, KEYS(3, 9, 2), NULL, 48, again));
     assert_ok(shoal_table_lookup(table, KEYS(1, 2, 3), NULL, 48, again));
     assert_memory_equal(first, again, sizeof(first));
@@ -73,7 +73,7 @@ static void first_rows_depend_on_seed_name_and_key_alone(void **state)
 
 static void joining_names_both_sides_of_a_mismatch(void **state)
 {
-    shoal_table *table = open_table(*state, "t", ROWS_OF(4, .optimizer = {SHOAL_ADAM})), *other;
+    shoal_table *table = open_table(*state, "t", ROWS_OF(4, .optimizer = {.kind = SHOAL_ADAM})), *other;
     shoal_variable *variable;
 
 #define REFUSED(name, options, status, words) \
@@ -83,20 +83,20 @@ static void joining_names_both_sides_of_a_mismatch(void **state)
             "table 't' has rows of shape [4], but the caller asks for [5]");
     REFUSED("t", ROWS_OF(4, .dtype = SHOAL_FLOAT16), SHOAL_ERR_DTYPE,
             "float32, but the caller asks for float16");
-    REFUSED("t", ROWS_OF(4, .partitioner = {SHOAL_PARTITION_FIXED, .shards = 3}),
+    REFUSED("t", ROWS_OF(4, .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 3}),
             SHOAL_ERR_MISMATCH, "partitions 16, not 3");
-    REFUSED("t", ROWS_OF(4, .optimizer = {SHOAL_SGD}), SHOAL_ERR_MISMATCH, "table 't'");
+    REFUSED("t", ROWS_OF(4, .optimizer = {.kind = SHOAL_SGD}), SHOAL_ERR_MISMATCH, "table 't'");
     REFUSED("t", ROWS_OF(4, .atomic = true), SHOAL_ERR_MISMATCH, "atomic");
     REFUSED("u", ROWS_OF(4, .mode = SHOAL_JOIN), SHOAL_ERR_NOT_FOUND, "'u'");
     REFUSED("u", NULL, SHOAL_ERR_INVALID, "shape");
     REFUSED("u", ROWS_OF(0, ZEROS), SHOAL_ERR_SHAPE, "[0]");
     REFUSED("u", ROWS_OF(SHOAL_MAX_ROW + 1, ZEROS), SHOAL_ERR_LIMIT, "8192");
     REFUSED("u", ROWS_OF(4, .dtype = SHOAL_INT32), SHOAL_ERR_DTYPE, "int32");
-    REFUSED("u", ROWS_OF(4, .eviction = {1, 1}), SHOAL_ERR_INVALID, "not both");
-    REFUSED("u", ROWS_OF(4, .admission = {SHOAL_ADMIT_BLOOM, 1UL << 32}), SHOAL_ERR_INVALID,
+    REFUSED("u", ROWS_OF(4, .eviction = {.steps_to_live = 1, 1}), SHOAL_ERR_INVALID, "not both");
+    REFUSED("u", ROWS_OF(4, .admission = {.kind = SHOAL_ADMIT_BLOOM, 1UL << 32}), SHOAL_ERR_INVALID,
             "threshold");
     REFUSED("u", ROWS_OF(4, .admission = {.threshold = 3}), SHOAL_ERR_INVALID, "threshold");
-    REFUSED("u", ROWS_OF(4, .not_trainable = true, .optimizer = {SHOAL_SGD}), SHOAL_ERR_INVALID,
+    REFUSED("u", ROWS_OF(4, .not_trainable = true, .optimizer = {.kind = SHOAL_SGD}), SHOAL_ERR_INVALID,
             "not trainable");
     assert_error(shoal_variable_open(*state, "t", NULL, &variable), SHOAL_ERR_KIND, "is a table");
     assert_ok(
@@ -104,7 +104,7 @@ static void joining_names_both_sides_of_a_mismatch(void **state)
     REFUSED("v", ROWS_OF(4, ZEROS), SHOAL_ERR_KIND, "is a variable");
     shoal_variable_close(variable);
     shoal_table_close(open_table(*state, "t", NULL));
-    shoal_table_close(open_table(*state, "t", ROWS_OF(SHOAL_ANY_SIZE, .optimizer = {SHOAL_ADAM})));
+    shoal_table_close(open_table(*state, "t", ROWS_OF(SHOAL_ANY_SIZE, .optimizer = {.kind = SHOAL_ADAM})));
 
     assert_error(shoal_table_scatter(table, SHOAL_SCATTER_SET, KEYS(1, 2), FLOATS(1, 2, 3)),
                  SHOAL_ERR_SHAPE,
@@ -126,9 +126,9 @@ static void scopes_and_children_name_tables(void **state)
 {
     shoal_scope scope = {sizeof(scope), "model",
                          SHOAL_CREATE,  SHOAL_FLOAT16,
-                         ONES,          .partitioner = {SHOAL_PARTITION_MIN_MAX, .shards = 7}};
+                         ONES,          .partitioner = {.kind = SHOAL_PARTITION_MIN_MAX, .shards = 7}};
     shoal_table *table =
-                    open_table(*state, "t", ROWS_OF(1, .scope = &scope, .optimizer = {SHOAL_SGD})),
+                    open_table(*state, "t", ROWS_OF(1, .scope = &scope, .optimizer = {.kind = SHOAL_SGD})),
                 *child;
     uint64_t seen = 0;
 
@@ -191,8 +191,8 @@ static void counting_admits_on_the_lookup_that_reaches_the_threshold(void **stat
 {
     for (shoal_admission_kind kind = SHOAL_ADMIT_EXACT; kind <= SHOAL_ADMIT_BLOOM; kind++) {
         shoal_table *table = open_table(*state, "t",
-                                        ROWS_OF(1, ONES, .admission = {kind, 10},
-                                                .optimizer = {SHOAL_SGD, .learning_rate = 1}));
+                                        ROWS_OF(1, ONES, .admission = {.kind = kind, 10},
+                                                .optimizer = {.kind = SHOAL_SGD, .learning_rate = 1}));
 
         assert_rows(table, SHOAL_OPTIONS(lookup, .counts = (uint32_t[]){6, 10, 2, 2, 3}),
                     KEYS(0, 1, 2, -10000, 50000), FLOATS(0, 1, 0, 0, 0));
@@ -220,7 +220,7 @@ static void counting_admits_on_the_lookup_that_reaches_the_threshold(void **stat
 static void a_bloom_filter_has_its_stated_size_and_error(void **state)
 {
     shoal_table *table =
-        open_table(*state, "t", ROWS_OF(1, .admission = {SHOAL_ADMIT_BLOOM, 70000}));
+        open_table(*state, "t", ROWS_OF(1, .admission = {.kind = SHOAL_ADMIT_BLOOM, 70000}));
     float row;
 
     assert_int_equal(info_of(table).bloom_hashes, 7);
@@ -231,7 +231,7 @@ static void a_bloom_filter_has_its_stated_size_and_error(void **state)
         assert_int_equal(info_of(table).keys, i == 3);
     }
     shoal_table_close(table);
-    table = open_table(*state, "u", ROWS_OF(1, .admission = {SHOAL_ADMIT_BLOOM, 2, 20000}));
+    table = open_table(*state, "u", ROWS_OF(1, .admission = {.kind = SHOAL_ADMIT_BLOOM, 2, 20000}));
     for (int64_t key = 0; key < 20000; key++)
         assert_ok(shoal_table_lookup(table, &key, 1, NULL, 1, &row));
     assert_in_range(info_of(table).keys, 1, 200);
@@ -242,15 +242,15 @@ static void refused_keys_read_as_the_default(void **state)
 {
     shoal_table *table = open_table(
         *state, "t",
-        ROWS_OF(1, ONES, .default_value = 9, .optimizer = {SHOAL_SGD, .learning_rate = 1},
-                .admission = {SHOAL_ADMIT_UNLISTED, .black_list = (int64_t[]){5, INT64_MIN, -3},
+        ROWS_OF(1, ONES, .default_value = 9, .optimizer = {.kind = SHOAL_SGD, .learning_rate = 1},
+                .admission = {.kind = SHOAL_ADMIT_UNLISTED, .black_list = (int64_t[]){5, INT64_MIN, -3},
                               .black_list_count = 3}));
 
     assert_rows(table, NULL, KEYS(5, 6, -3, INT64_MIN), FLOATS(9, 1, 9, 9));
     assert_ok(shoal_table_apply(table, KEYS(5, 7), FLOATS(2, 3), 0));
     assert_rows(table, READ_ONLY, KEYS(5, 7), FLOATS(9, -2));
     shoal_table_close(table);
-    table = open_table(*state, "u", ROWS_OF(1, ONES, .admission = {SHOAL_ADMIT_NONE}));
+    table = open_table(*state, "u", ROWS_OF(1, ONES, .admission = {.kind = SHOAL_ADMIT_NONE}));
     set_numbered(table, 4, 1);
     assert_rows(table, NULL, KEYS(3, 4), FLOATS(0, 4));
     assert_int_equal(info_of(table).keys, 1);
@@ -269,8 +269,8 @@ static void eviction_follows_its_rule(void **state)
     shoal_table_close(table);
 
     table = open_table(*state, "u",
-                       ROWS_OF(1, ONES, .eviction = {5}, .admission = {SHOAL_ADMIT_EXACT, 2},
-                               .optimizer = {SHOAL_SGD}));
+                       ROWS_OF(1, ONES, .eviction = {.steps_to_live = 5}, .admission = {.kind = SHOAL_ADMIT_EXACT, 2},
+                               .optimizer = {.kind = SHOAL_SGD}));
     assert_rows(table, SHOAL_OPTIONS(lookup, .step = 10), KEYS(1, 1, 2, 2, 3, 3, 4),
                 FLOATS(0, 1, 0, 1, 0, 1, 0));
     assert_ok(shoal_table_apply(table, KEYS(2), FLOATS(0), 11));
@@ -305,7 +305,7 @@ static void assert_pooled(shoal_table *table, const shoal_bags *bags, const floa
 static void bags_pool_and_take_gradients(void **state)
 {
     shoal_table *table =
-        open_table(*state, "t", ROWS_OF(1, .optimizer = {SHOAL_SGD, .learning_rate = 1}));
+        open_table(*state, "t", ROWS_OF(1, .optimizer = {.kind = SHOAL_SGD, .learning_rate = 1}));
     const float weights[] = {3, 4, 1, 1};
     float rows[4];
 
@@ -338,7 +338,7 @@ static void bags_pool_and_take_gradients(void **state)
 static void a_long_bag_spans_blocks(void **state)
 {
     shoal_table *table = open_table(
-        *state, "t", ROWS_OF(SHOAL_MAX_ROW / 2, ONES, .admission = {SHOAL_ADMIT_EXACT, 2}));
+        *state, "t", ROWS_OF(SHOAL_MAX_ROW / 2, ONES, .admission = {.kind = SHOAL_ADMIT_EXACT, 2}));
     const shoal_bags bags = {sizeof(bags), KEYS(1, 2, 3, 4, 5), (int64_t[]){0}, 1,
                              .combiner = SHOAL_POOL_SUM};
     static float row[SHOAL_MAX_ROW / 2];
@@ -383,7 +383,7 @@ static void optimizers_match_those_of_variables(void **state)
     uint64_t seed = 1;
 
     for (int i = 0; i < 2 * SHOAL_GROUP_FTRL; i++) {
-        shoal_optimizer optimizer = {SHOAL_SGD + i / 2, .atomic = i % 2};
+        shoal_optimizer optimizer = {.kind = SHOAL_SGD + i / 2, .atomic = i % 2};
         shoal_table *table = open_table(*state, "t", ROWS_OF(WIDTH, ONES));
         shoal_variable *variable;
         int64_t ids[IDS];
@@ -431,7 +431,7 @@ static void repeated_keys_are_summed_first(void **state)
 {
     shoal_table *table = open_table(
                     *state, "t",
-                    ROWS_OF(1, ONES, .optimizer = {SHOAL_ADAGRAD, .learning_rate = 0.1})),
+                    ROWS_OF(1, ONES, .optimizer = {.kind = SHOAL_ADAGRAD, .learning_rate = 0.1})),
                 *slot;
 
     assert_ok(shoal_table_apply(table, KEYS(1, 2, 1), FLOATS(0.5F, 2, 1.5F), 0));

@@ -11,9 +11,9 @@ static const shoal_table_options everything = {
     .ndim = 1,
     .shape = {WIDTH},
     .dtype = SHOAL_BFLOAT16,
-    .initializer = {SHOAL_INIT_NORMAL, .seed = UINT64_MAX - 6, .stddev = 0.5},
-    .optimizer = {SHOAL_ADAM, .learning_rate = 0.05},
-    .admission = {SHOAL_ADMIT_EXACT, 2},
+    .initializer = {.kind = SHOAL_INIT_NORMAL, .seed = UINT64_MAX - 6, .stddev = 0.5},
+    .optimizer = {.kind = SHOAL_ADAM, .learning_rate = 0.05},
+    .admission = {.kind = SHOAL_ADMIT_EXACT, 2},
     .eviction = {.steps_to_live = 25},
     .default_value = -7};
 
@@ -110,7 +110,7 @@ static void a_chain_of_deltas_resumes_exactly(void **state)
 
     regrouped.partitioner = (shoal_partitioner){SHOAL_PARTITION_FIXED, .shards = 3};
     assert_ok(shoal_table_slot(table, "a#b%",
-                               SHOAL_OPTIONS(slot, .initializer = {SHOAL_INIT_UNIFORM}), &slot));
+                               SHOAL_OPTIONS(slot, .initializer = {.kind = SHOAL_INIT_UNIFORM}), &slot));
     shoal_table_close(slot);
     for (uint64_t step = 1; step <= 40; step++)
         train(table, step);
@@ -177,13 +177,13 @@ static void marks_may_wrap_round(void **state)
 static void filters_and_large_tables_come_back(void **state)
 {
     shoal_table *big =
-        open_table(*state, "big", ROWS_OF(40, .partitioner = {SHOAL_PARTITION_FIXED, .shards = 2}));
+        open_table(*state, "big", ROWS_OF(40, .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2}));
     shoal_table *bloom =
-        open_table(*state, "bloom", ROWS_OF(1, ONES, .admission = {SHOAL_ADMIT_BLOOM, 300, 1000}));
+        open_table(*state, "bloom", ROWS_OF(1, ONES, .admission = {.kind = SHOAL_ADMIT_BLOOM, 300, 1000}));
     shoal_table *listed =
         open_table(*state, "listed",
                    ROWS_OF(1, ONES,
-                           .admission = {SHOAL_ADMIT_UNLISTED, .black_list = (int64_t[]){9, 2},
+                           .admission = {.kind = SHOAL_ADMIT_UNLISTED, .black_list = (int64_t[]){9, 2},
                                          .black_list_count = 2}));
     shoal_domain *domain;
     float row[40];
@@ -215,7 +215,7 @@ static void options_choose_what_is_saved_and_kept(void **state)
 {
     shoal_table *table = open_table(
                     *state, "t",
-                    ROWS_OF(1, .optimizer = {SHOAL_ADAGRAD}, .eviction = {.l2_threshold = 0.1})),
+                    ROWS_OF(1, .optimizer = {.kind = SHOAL_ADAGRAD}, .eviction = {.l2_threshold = 0.1})),
                 *child;
 
     assert_ok(shoal_table_child(table, "c", SHOAL_CREATE, &child));

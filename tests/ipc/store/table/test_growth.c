@@ -2,12 +2,12 @@
 #include "ipc/store/table/table.h"
 #include "tests/ipc/store/table/fixture.h"
 
-#define ONE_PARTITION .partitioner = {SHOAL_PARTITION_NONE}
+#define ONE_PARTITION .partitioner = {.kind = SHOAL_PARTITION_NONE}
 #define BATCH 512
 
 static void a_key_costs_at_most_40_bytes_beyond_its_row(void **state)
 {
-    shoal_table *table = open_table(*state, "t", ROWS_OF(6, .optimizer = {SHOAL_ADAGRAD}));
+    shoal_table *table = open_table(*state, "t", ROWS_OF(6, .optimizer = {.kind = SHOAL_ADAGRAD}));
     uint64_t before = stats_of(*state).resident_bytes;
 
     assert_true(info_of(table).bytes < 128 * KiB);
@@ -23,7 +23,7 @@ static void churn_leaves_the_size_steady(void **state)
 {
     shoal_table *table =
         open_table(*state, "t",
-                   ROWS_OF(8, ONE_PARTITION, .eviction = {3}, .admission = {SHOAL_ADMIT_EXACT, 2}));
+                   ROWS_OF(8, ONE_PARTITION, .eviction = {.steps_to_live = 3}, .admission = {.kind = SHOAL_ADMIT_EXACT, 2}));
     static float rows[4000][8];
     uint64_t bytes = 0;
     int64_t keys[4000];
@@ -133,8 +133,8 @@ static void readers_see_only_their_keys_rows(void **state)
 {
     shoal_table *table =
         open_table(*state, "t",
-                   ROWS_OF(16, ONE_PARTITION, .default_value = -1, .optimizer = {SHOAL_SGD},
-                           .admission = {SHOAL_ADMIT_NONE}));
+                   ROWS_OF(16, ONE_PARTITION, .default_value = -1, .optimizer = {.kind = SHOAL_SGD},
+                           .admission = {.kind = SHOAL_ADMIT_NONE}));
     turn_t *done = shared_memory(sizeof(*done));
     pid_t child;
 
@@ -204,7 +204,7 @@ static void atomic_updates_are_neither_lost_nor_torn(void **state)
 {
     shoal_table *table = open_table(
         *state, "t",
-        ROWS_OF(64, ZEROS, .optimizer = {SHOAL_SGD, .atomic = true, .learning_rate = 1}));
+        ROWS_OF(64, ZEROS, .optimizer = {.kind = SHOAL_SGD, .atomic = true, .learning_rate = 1}));
     pid_t children[4];
     float rows[2][64];
 
