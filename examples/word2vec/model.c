@@ -36,7 +36,9 @@ void model_open(struct model *model, const char *name, const struct flags *flags
     check(shoal_table_open(
         domain, "words",
         SHOAL_OPTIONS(table, .ndim = 1, .shape = {(int64_t)flags->dim}, .optimizer = adagrad,
-                      .initializer = {.kind = SHOAL_INIT_UNIFORM, .seed = flags->seed, .low = -spread,
+                      .initializer = {.kind = SHOAL_INIT_UNIFORM,
+                                      .seed = flags->seed,
+                                      .low = -spread,
                                       .high = spread},
                       .admission = {.kind = SHOAL_ADMIT_EXACT, .threshold = flags->min_count}),
         &model->words));
@@ -46,7 +48,8 @@ void model_open(struct model *model, const char *name, const struct flags *flags
         &model->counts));
     check(shoal_table_open(domain, "contexts",
                            SHOAL_OPTIONS(table, .ndim = 1, .shape = {(int64_t)flags->dim},
-                                         .optimizer = adagrad, .initializer = {.kind = SHOAL_INIT_ZEROS}),
+                                         .optimizer = adagrad,
+                                         .initializer = {.kind = SHOAL_INIT_ZEROS}),
                            &model->contexts));
     check(shoal_variable_open(
         domain, "words_read",

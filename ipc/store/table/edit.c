@@ -24,9 +24,9 @@ int edit_begin(const struct object *table, uint32_t partition, uint64_t timeout,
         continue;
     if (rc < 0)
         return timeout ? fail_within(rc, "table '%s'", table->name) : rc;
-    *edit =
-        (struct edit){table, &part->keys, waiting_of(body, partition), &part->lock,
-                      .editor = {table->heap, &body->writers, &body->tracking, .placement = part->placement}};
+    *edit = (struct edit){
+        table, &part->keys, waiting_of(body, partition), &part->lock,
+        .editor = {table->heap, &body->writers, &body->tracking, .placement = part->placement}};
     if (rc == LOCK_INHERITED) {
         keyset_repair(&edit->editor, edit->keys);
         if (edit->waiting)

@@ -41,7 +41,8 @@ static int open_as(struct trial *trial, shoal_open_mode mode)
         ROWS_OF(WIDTH, .mode = mode, ONES, .default_value = -1, .atomic = scene->atomic,
                 .partitioner = {.kind = SHOAL_PARTITION_NONE}, .eviction = {.steps_to_live = 5},
                 .optimizer = {.kind = SHOAL_ADAGRAD, .learning_rate = 1, .initial_accumulator = 9},
-                .admission = {.kind = scene->admission, scene->admission ? 2 : 0,
+                .admission = {.kind = scene->admission,
+                              scene->admission ? 2 : 0,
                               scene->admission == SHOAL_ADMIT_BLOOM ? 8 : 0}),
         &table);
 }

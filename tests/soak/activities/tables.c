@@ -31,11 +31,13 @@ static bool open_both(void)
 {
     const shoal_table_options *for_churn = SHOAL_OPTIONS(
         table, .ndim = 1, .shape = {WIDTH}, .initializer = {.kind = SHOAL_INIT_ZEROS},
-        .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2}, .optimizer = {.kind = SHOAL_ADAGRAD},
-        .admission = {.kind = SHOAL_ADMIT_EXACT, 2}, .eviction = {.steps_to_live = 40}, .not_saved = true);
-    const shoal_table_options *for_books = SHOAL_OPTIONS(
-        table, .ndim = 1, .shape = {WIDTH}, .initializer = {.kind = SHOAL_INIT_ZEROS},
-        .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2}, .atomic = true, .not_saved = true);
+        .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2},
+        .optimizer = {.kind = SHOAL_ADAGRAD}, .admission = {.kind = SHOAL_ADMIT_EXACT, 2},
+        .eviction = {.steps_to_live = 40}, .not_saved = true);
+    const shoal_table_options *for_books =
+        SHOAL_OPTIONS(table, .ndim = 1, .shape = {WIDTH}, .initializer = {.kind = SHOAL_INIT_ZEROS},
+                      .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2}, .atomic = true,
+                      .not_saved = true);
 
     return (churned ||
             !CALL(shoal_table_open(self.domain, NAME_CHURNED, for_churn, &churned), MAY_GROW)) &&

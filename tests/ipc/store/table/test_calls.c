@@ -50,8 +50,8 @@ static void first_rows_depend_on_seed_name_and_key_alone(void **state)
     assert_ok(shoal_table_lookup(table, KEYS(1, 2, 3), NULL, 48, first));
     shoal_table_close(table);
     assert_ok(shoal_domain_delete(*state, "t"));
-    table =
-        open_table(*state, "t", ROWS_OF(16, .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 5}));
+    table = open_table(*state, "t",
+                       ROWS_OF(16, .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 5}));
     assert_ok(shoal_table_lookup(table, KEYS(3, 9, 2), NULL, 48, again));
     assert_ok(shoal_table_lookup(table, KEYS(1, 2, 3), NULL, 48, again));
     assert_memory_equal(first, again, sizeof(first));
@@ -73,7 +73,8 @@ static void first_rows_depend_on_seed_name_and_key_alone(void **state)
 
 static void joining_names_both_sides_of_a_mismatch(void **state)
 {
-    shoal_table *table = open_table(*state, "t", ROWS_OF(4, .optimizer = {.kind = SHOAL_ADAM})), *other;
+    shoal_table *table = open_table(*state, "t", ROWS_OF(4, .optimizer = {.kind = SHOAL_ADAM})),
+                *other;
     shoal_variable *variable;
 
 #define REFUSED(name, options, status, words) \
@@ -96,15 +97,16 @@ static void joining_names_both_sides_of_a_mismatch(void **state)
     REFUSED("u", ROWS_OF(4, .admission = {.kind = SHOAL_ADMIT_BLOOM, 1UL << 32}), SHOAL_ERR_INVALID,
             "threshold");
     REFUSED("u", ROWS_OF(4, .admission = {.threshold = 3}), SHOAL_ERR_INVALID, "threshold");
-    REFUSED("u", ROWS_OF(4, .not_trainable = true, .optimizer = {.kind = SHOAL_SGD}), SHOAL_ERR_INVALID,
-            "not trainable");
+    REFUSED("u", ROWS_OF(4, .not_trainable = true, .optimizer = {.kind = SHOAL_SGD}),
+            SHOAL_ERR_INVALID, "not trainable");
     assert_error(shoal_variable_open(*state, "t", NULL, &variable), SHOAL_ERR_KIND, "is a table");
     assert_ok(
         shoal_variable_open(*state, "v", SHOAL_OPTIONS(variable, .ndim = SHOAL_SCALAR), &variable));
     REFUSED("v", ROWS_OF(4, ZEROS), SHOAL_ERR_KIND, "is a variable");
     shoal_variable_close(variable);
     shoal_table_close(open_table(*state, "t", NULL));
-    shoal_table_close(open_table(*state, "t", ROWS_OF(SHOAL_ANY_SIZE, .optimizer = {.kind = SHOAL_ADAM})));
+    shoal_table_close(
+        open_table(*state, "t", ROWS_OF(SHOAL_ANY_SIZE, .optimizer = {.kind = SHOAL_ADAM})));
 
     assert_error(shoal_table_scatter(table, SHOAL_SCATTER_SET, KEYS(1, 2), FLOATS(1, 2, 3)),
                  SHOAL_ERR_SHAPE,
@@ -124,11 +126,11 @@ static void count_table(const shoal_table_info *info, void *keys)
 
 static void scopes_and_children_name_tables(void **state)
 {
-    shoal_scope scope = {sizeof(scope), "model",
-                         SHOAL_CREATE,  SHOAL_FLOAT16,
-                         ONES,          .partitioner = {.kind = SHOAL_PARTITION_MIN_MAX, .shards = 7}};
-    shoal_table *table =
-                    open_table(*state, "t", ROWS_OF(1, .scope = &scope, .optimizer = {.kind = SHOAL_SGD})),
+    shoal_scope scope = {
+        sizeof(scope), "model", SHOAL_CREATE,
+        SHOAL_FLOAT16, ONES,    .partitioner = {.kind = SHOAL_PARTITION_MIN_MAX, .shards = 7}};
+    shoal_table *table = open_table(*state, "t",
+                                    ROWS_OF(1, .scope = &scope, .optimizer = {.kind = SHOAL_SGD})),
                 *child;
     uint64_t seen = 0;
 
@@ -190,9 +192,10 @@ static void slots_follow_their_keys(void **state)
 static void counting_admits_on_the_lookup_that_reaches_the_threshold(void **state)
 {
     for (shoal_admission_kind kind = SHOAL_ADMIT_EXACT; kind <= SHOAL_ADMIT_BLOOM; kind++) {
-        shoal_table *table = open_table(*state, "t",
-                                        ROWS_OF(1, ONES, .admission = {.kind = kind, 10},
-                                                .optimizer = {.kind = SHOAL_SGD, .learning_rate = 1}));
+        shoal_table *table =
+            open_table(*state, "t",
+                       ROWS_OF(1, ONES, .admission = {.kind = kind, 10},
+                               .optimizer = {.kind = SHOAL_SGD, .learning_rate = 1}));
 
         assert_rows(table, SHOAL_OPTIONS(lookup, .counts = (uint32_t[]){6, 10, 2, 2, 3}),
                     KEYS(0, 1, 2, -10000, 50000), FLOATS(0, 1, 0, 0, 0));
@@ -243,7 +246,8 @@ static void refused_keys_read_as_the_default(void **state)
     shoal_table *table = open_table(
         *state, "t",
         ROWS_OF(1, ONES, .default_value = 9, .optimizer = {.kind = SHOAL_SGD, .learning_rate = 1},
-                .admission = {.kind = SHOAL_ADMIT_UNLISTED, .black_list = (int64_t[]){5, INT64_MIN, -3},
+                .admission = {.kind = SHOAL_ADMIT_UNLISTED,
+                              .black_list = (int64_t[]){5, INT64_MIN, -3},
                               .black_list_count = 3}));
 
     assert_rows(table, NULL, KEYS(5, 6, -3, INT64_MIN), FLOATS(9, 1, 9, 9));
@@ -269,7 +273,8 @@ static void eviction_follows_its_rule(void **state)
     shoal_table_close(table);
 
     table = open_table(*state, "u",
-                       ROWS_OF(1, ONES, .eviction = {.steps_to_live = 5}, .admission = {.kind = SHOAL_ADMIT_EXACT, 2},
+                       ROWS_OF(1, ONES, .eviction = {.steps_to_live = 5},
+                               .admission = {.kind = SHOAL_ADMIT_EXACT, 2},
                                .optimizer = {.kind = SHOAL_SGD}));
     assert_rows(table, SHOAL_OPTIONS(lookup, .step = 10), KEYS(1, 1, 2, 2, 3, 3, 4),
                 FLOATS(0, 1, 0, 1, 0, 1, 0));

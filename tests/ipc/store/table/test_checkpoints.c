@@ -109,8 +109,8 @@ static void a_chain_of_deltas_resumes_exactly(void **state)
     uint64_t whole = 0;
 
     regrouped.partitioner = (shoal_partitioner){SHOAL_PARTITION_FIXED, .shards = 3};
-    assert_ok(shoal_table_slot(table, "a#b%",
-                               SHOAL_OPTIONS(slot, .initializer = {.kind = SHOAL_INIT_UNIFORM}), &slot));
+    assert_ok(shoal_table_slot(
+        table, "a#b%", SHOAL_OPTIONS(slot, .initializer = {.kind = SHOAL_INIT_UNIFORM}), &slot));
     shoal_table_close(slot);
     for (uint64_t step = 1; step <= 40; step++)
         train(table, step);
@@ -176,15 +176,15 @@ static void marks_may_wrap_round(void **state)
 
 static void filters_and_large_tables_come_back(void **state)
 {
-    shoal_table *big =
-        open_table(*state, "big", ROWS_OF(40, .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2}));
-    shoal_table *bloom =
-        open_table(*state, "bloom", ROWS_OF(1, ONES, .admission = {.kind = SHOAL_ADMIT_BLOOM, 300, 1000}));
-    shoal_table *listed =
-        open_table(*state, "listed",
-                   ROWS_OF(1, ONES,
-                           .admission = {.kind = SHOAL_ADMIT_UNLISTED, .black_list = (int64_t[]){9, 2},
-                                         .black_list_count = 2}));
+    shoal_table *big = open_table(
+        *state, "big", ROWS_OF(40, .partitioner = {.kind = SHOAL_PARTITION_FIXED, .shards = 2}));
+    shoal_table *bloom = open_table(
+        *state, "bloom", ROWS_OF(1, ONES, .admission = {.kind = SHOAL_ADMIT_BLOOM, 300, 1000}));
+    shoal_table *listed = open_table(*state, "listed",
+                                     ROWS_OF(1, ONES,
+                                             .admission = {.kind = SHOAL_ADMIT_UNLISTED,
+                                                           .black_list = (int64_t[]){9, 2},
+                                                           .black_list_count = 2}));
     shoal_domain *domain;
     float row[40];
 
@@ -213,9 +213,9 @@ static void filters_and_large_tables_come_back(void **state)
 
 static void options_choose_what_is_saved_and_kept(void **state)
 {
-    shoal_table *table = open_table(
-                    *state, "t",
-                    ROWS_OF(1, .optimizer = {.kind = SHOAL_ADAGRAD}, .eviction = {.l2_threshold = 0.1})),
+    shoal_table *table = open_table(*state, "t",
+                                    ROWS_OF(1, .optimizer = {.kind = SHOAL_ADAGRAD},
+                                            .eviction = {.l2_threshold = 0.1})),
                 *child;
 
     assert_ok(shoal_table_child(table, "c", SHOAL_CREATE, &child));

@@ -21,9 +21,9 @@ static void a_key_costs_at_most_40_bytes_beyond_its_row(void **state)
 
 static void churn_leaves_the_size_steady(void **state)
 {
-    shoal_table *table =
-        open_table(*state, "t",
-                   ROWS_OF(8, ONE_PARTITION, .eviction = {.steps_to_live = 3}, .admission = {.kind = SHOAL_ADMIT_EXACT, 2}));
+    shoal_table *table = open_table(*state, "t",
+                                    ROWS_OF(8, ONE_PARTITION, .eviction = {.steps_to_live = 3},
+                                            .admission = {.kind = SHOAL_ADMIT_EXACT, 2}));
     static float rows[4000][8];
     uint64_t bytes = 0;
     int64_t keys[4000];
