@@ -90,5 +90,7 @@ static void save_whole(struct worker *worker, uint64_t saves)
     round_took(worker, total);
 }
 
-const struct contender save_delta = {setup, save_deltas, disk_launch, disk_sweep};
-const struct contender save_in_full = {setup, save_whole, disk_launch, disk_sweep};
+const struct contender save_delta = {
+    .setup = setup, .run = save_deltas, .launch = disk_launch, .sweep = disk_sweep};
+const struct contender save_in_full = {
+    .setup = setup, .run = save_whole, .launch = disk_launch, .sweep = disk_sweep};
