@@ -25,8 +25,8 @@ struct list {
     uint32_t first, count;
 };
 
-#define for_each_in(links, list, item)                                                       \
-    for (const uint32_t *item = (links) + (list).first, *item##_end = (item) + (list).count; \
+#define for_each_in(links, list, item)                                                         \
+    for (const uint32_t *(item) = (links) + (list).first, *item##_end = (item) + (list).count; \
          (item) < item##_end; (item)++)
 
 /* What is declared of a tensor. */

@@ -26,7 +26,7 @@ struct model {
         uint64_t ancestors, reads; /* a bit for each node */
         int64_t length;
         bool idempotent, declared, output;
-        char name[8];
+        char name[12];
     } nodes[MOST_NODES];
     uint8_t fates[RUNS][MOST_NODES];
     _Atomic uint32_t calls[RUNS][MOST_NODES];

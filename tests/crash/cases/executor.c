@@ -227,6 +227,15 @@ static void clean_up(struct trial *trial)
     assert_ok(shoal_domain_delete(trial->domain, "executor"));
 }
 
+static void run_one_node(struct trial *trial)
+{
+    const shoal_task *task;
+
+    (void)trial;
+    assert_ok(shoal_worker_next(worker, 0, &task));
+    assert_ok(shoal_task_finish(task, node(task)));
+}
+
 static void serve(struct trial *trial)
 {
     (void)trial;
@@ -237,6 +246,16 @@ static void after_serving(struct trial *trial)
 {
     assert_status(status, SHOAL_EMPTY);
     leave(trial);
+}
+
+/* Leaves the first run's last node at the head of the queue, with a run waiting for its slot. */
+static void stage_a_last_node(struct trial *trial)
+{
+    start_job(trial, &jobs[0]);
+    for (int i = 1; i < NODES; i++)
+        run_one_node(trial);
+    for (int i = 1; i <= SLOTS; i++)
+        start_job(trial, &jobs[i]);
 }
 
 static void prepare_job(struct trial *trial)
@@ -262,11 +281,8 @@ static void prepare_started_job(struct trial *trial)
 {
     join_as_worker(trial);
     start_job(trial, &jobs[0]);
-    for (const char *const *name = SHOAL_NAMES("a", "b"); *name; name++) {
-        const shoal_task *task = take(worker, *name);
-
-        assert_ok(shoal_task_finish(task, node(task)));
-    }
+    run_one_node(trial);
+    run_one_node(trial);
 }
 
 static void abandon_own(struct trial *trial)
@@ -471,7 +487,14 @@ CRASH_CASES
     struct crash_case harmless = {.meanwhile = lap, .verdict = nothing_fails, .no_outcome = true};
 
     add("serve", serving, &one);
-    add("serve-and-admit", serving, &queued);
+    add("serve-and-retry", serving, &retried);
+    add("end-and-admit",
+        (struct crash_case){.victim = {join_as_worker, run_one_node, leave},
+                            .stage = stage_a_last_node,
+                            .meanwhile = lap,
+                            .verdict = a_node_may_die,
+                            .no_outcome = true},
+        &retried);
     add("recover", recovering, &one);
     add("recover-and-retry", recovering, &retried);
     harmless.victim = (struct crash_script){prepare_job, submit_own, after_submitting};
