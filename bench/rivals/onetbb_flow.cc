@@ -48,7 +48,8 @@ class pinner : public tbb::task_scheduler_observer
 void begin(int threads)
 {
     /* The default follows the process's affinity, which is one core. */
-    new tbb::global_control(tbb::global_control::max_allowed_parallelism, threads);
+    static tbb::global_control limit(tbb::global_control::max_allowed_parallelism, threads);
+
     arena = new tbb::task_arena(threads);
     arena->execute([] { graph = new flow::graph; });
 }
@@ -90,7 +91,7 @@ void onetbb_build_wide(int cpu)
     using node = flow::continue_node<continue_msg>;
 
     begin(2);
-    new pinner(cpu);
+    static pinner pins(cpu);
     auto *fork = new node(*graph, [](const continue_msg &) { count(); });
     auto *join = new node(*graph, [](const continue_msg &) { count(); });
     for (int i = 0; i < WIDE_NODES; i++) {

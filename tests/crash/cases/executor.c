@@ -231,8 +231,11 @@ static void run_one_node(struct trial *trial)
 {
     const shoal_task *task;
 
-    (void)trial;
-    assert_ok(shoal_worker_next(worker, 0, &task));
+    status = shoal_worker_next(worker, 0, &task);
+    /* The survivor may have run everything while the victim was stopped. */
+    if (status == SHOAL_EMPTY && trial->mode == CRASH_STOP && trial->role == VICTIM)
+        return;
+    assert_ok(status);
     assert_ok(shoal_task_finish(task, node(task)));
 }
 
