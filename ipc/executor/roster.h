@@ -3,7 +3,7 @@
 
 #include "ipc/executor/layout.h"
 
-int roster_join(const struct executor *executor, uint64_t id, int place, struct member **member);
+int roster_join(const struct executor *executor, uint64_t id, int place, struct member **joined);
 void roster_register(const struct executor *executor, struct member *member, uint64_t hash);
 void roster_leave(const struct executor *executor, struct member *member);
 void roster_recover(const struct executor *executor, shoal_peer dead);
@@ -17,8 +17,8 @@ void roster_probe(const struct executor *executor);
 /* Whether a trade allows a worker of this id. */
 bool trade_allows(const struct plan *plan, const struct trade *trade, uint64_t id);
 
-/* Some worker that has the trade, or NULL. */
-const struct member *roster_find(const struct pool *pool, uint32_t trade);
+/* Some worker that has the trade of this number, or NULL. */
+const struct member *roster_find(const struct pool *pool, uint32_t number);
 
 /* These remember their answers for as long as the roster stays the same. */
 bool trade_is_served(const struct pool *pool, uint32_t trade);
