@@ -107,9 +107,11 @@ static int shorten(const shoal_task *task)
     int64_t length = task->inputs[0].shape[0] - 1;
     int rc = shoal_task_alloc(task, 0, SHOAL_FLOAT32, 1, &length);
 
-    if (!rc)
-        memcpy(task->outputs[0].data, (float *)task->inputs[0].data + 1, task->outputs[0].bytes);
-    return rc;
+    if (rc)
+        return rc;
+    assert_that(task->outputs[0].data);
+    memcpy(task->outputs[0].data, (float *)task->inputs[0].data + 1, task->outputs[0].bytes);
+    return 0;
 }
 
 static void a_run_time_shape_lasts_until_its_last_reader(void **state)
