@@ -34,17 +34,6 @@ static uint32_t bucket_count(const struct index *index)
     return (uint32_t)load_relaxed(&index->shape);
 }
 
-static struct bucket *spill_at(uint8_t *data, const struct index *index, uint32_t number)
-{
-    return number ? column_at_fixed(data, &index->spills, number - 1, sizeof(struct bucket)) : NULL;
-}
-
-/* Pairs with link_to(). */
-static struct bucket *next_of(uint8_t *data, const struct index *index, const struct bucket *bucket)
-{
-    return spill_at(data, index, load_acquire(&bucket->next));
-}
-
 typedef struct bucket *bucket_link;
 
 #define for_each_link(link, data, index, head) \

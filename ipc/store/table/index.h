@@ -104,6 +104,18 @@ HOT_INLINE struct bucket *bucket_at(uint8_t *data, const struct index *index, ui
     return column_at_fixed(data, &index->buckets, number, sizeof(struct bucket));
 }
 
+HOT_INLINE struct bucket *spill_at(uint8_t *data, const struct index *index, uint32_t number)
+{
+    return number ? column_at_fixed(data, &index->spills, number - 1, sizeof(struct bucket)) : NULL;
+}
+
+/* Pairs with link_to(). */
+HOT_INLINE struct bucket *next_of(uint8_t *data, const struct index *index,
+                                  const struct bucket *bucket)
+{
+    return spill_at(data, index, load_acquire(&bucket->next));
+}
+
 /* Whether all that was read of the row since it was found is its key's. Pairs with keyset.c. */
 HOT_INLINE bool found_holds(struct found found)
 {

@@ -138,7 +138,9 @@ int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
                  const shoal_lookup_options *options, float *rows)
 {
     struct lookup lookup = lookup_for(table);
-    const struct probing probing = {lookup.data, lookup.body, 1, {lookup.value}, false};
+    const struct probing probing = {lookup.data, lookup.body, 1, .values = {lookup.value},
+                                    .for_marking =
+                                        !options->read_only && lookup.body->eviction.steps_to_live};
     uint16_t absent[TABLE_BLOCK];
     int rc = 0;
 

@@ -29,6 +29,7 @@ struct probing {
     uint32_t value_count;
     uint32_t values[PROBE_CELLS];
     bool for_write;
+    bool for_marking;
 };
 
 /* `found.row` is NO_ROW if the key is absent. */
@@ -64,6 +65,9 @@ HOT_INLINE void probe_guess(const struct probing *probing, struct probe *probe)
         probe->found.row = load_acquire(&probe->bucket->rows[__builtin_ctz(slots)]); /* index.c */
         probe->found.entry = entry_at(probing->data, &probe->keys->index, probe->found.row);
         probe_aim(probing, probe);
+    } else {
+        /* Null, and harmless, unless the bucket spills. */
+        __builtin_prefetch(next_of(probing->data, &probe->keys->index, probe->bucket));
     }
 }
 
@@ -129,6 +133,9 @@ HOT_INLINE void probe_each(const struct probing *probing, const int64_t *keys, s
                 __builtin_prefetch(group[i].found.entry);
         for (uint32_t n = 0; n < probing->value_count; n++)
             prefetch_cells(probing, group, size, n);
+        for (size_t i = 0; probing->for_marking && i < size; i++)
+            if (group[i].found.row)
+                __builtin_prefetch(mark_at(probing->data, group[i].keys, group[i].found.row));
     }
 }
 

@@ -103,7 +103,8 @@ HOT_INLINE void visit(struct probe *probe, size_t i, void *context)
                                       << partition_of(body, probe->hash) % 64;
         return;
     }
-    keyset_mark(write->data, probe->keys, probe->found.row, write->mark);
+    if (write->mark)
+        keyset_mark(write->data, probe->keys, probe->found.row, write->mark);
     row_touch(write->data, body, probe->keys, probe->found, write->step);
     enqueue(write, probe->cells, i);
     if (write->queued == QUEUE)
@@ -129,7 +130,8 @@ static int write_locked(struct edit *edit, size_t i, struct found found, void *c
     int rc;
 
     if (found.row) {
-        keyset_mark(write->data, edit->keys, found.row, write->mark);
+        if (write->mark)
+            keyset_mark(write->data, edit->keys, found.row, write->mark);
         row_touch(write->data, body, edit->keys, found, write->step);
         if (body->atomic)
             keyset_stage(write->data, edit->keys, found.row);
@@ -155,12 +157,15 @@ static void write_init(struct write *write, const shoal_table *table)
     write->body = table->object.body;
     write->format = &write->body->formats[table->value];
     write->values[write->value_count++] = table->value;
-    write->mark = tracking_mark(load_relaxed(&write->body->tracking.cuts));
+    /* A table whose next save is whole anyway needs no marks. Only a cut changes that back. */
+    if (load_relaxed(&write->body->tracking.serial))
+        write->mark = tracking_mark(load_relaxed(&write->body->tracking.cuts));
 }
 
 static int write_all(const shoal_table *table, struct write *write, size_t count)
 {
-    struct probing probing = {write->data, write->body, write->value_count, .for_write = true};
+    struct probing probing = {write->data, write->body, write->value_count, .for_write = true,
+                              .for_marking = write->mark};
     uint32_t mode = float_mode_enter();
     int rc = 0;
 
