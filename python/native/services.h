@@ -14,6 +14,7 @@
     X(ring)             \
     X(scopes)           \
     X(table)            \
+    X(save)             \
     X(variable)         \
     X(workqueue)
 

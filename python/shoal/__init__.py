@@ -40,7 +40,9 @@ from shoal._group import Group
 from shoal._native import Tensor, __version__
 from shoal._rendezvous import Abort, Message, Rendezvous
 from shoal._ring import Ring, RingInfo
+from shoal._save import Save, SaveResult
 from shoal._shared_list import SharedList
+from shoal._steps import Restored, StepStats
 from shoal import admit, init, partition
 from shoal._optimizers import SGD, Adagrad, AdagradDecay, Adam, AdamAsync, AdamW, Ftrl, GroupFtrl, Momentum, Optimizer
 from shoal._scope import Scope, current_scope, scope
@@ -90,8 +92,11 @@ __all__ = [
     "Optimizer",
     "PeerDiedError",
     "Rendezvous",
+    "Restored",
     "Ring",
     "RingInfo",
+    "Save",
+    "SaveResult",
     "SGD",
     "Scope",
     "ShapeError",
@@ -99,6 +104,7 @@ __all__ = [
     "SharedList",
     "Slice",
     "StaleError",
+    "StepStats",
     "SystemCallError",
     "Tensor",
     "TimeoutError",

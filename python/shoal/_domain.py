@@ -11,6 +11,7 @@ from shoal._handle import Handle
 from shoal._rendezvous import Rendezvous
 from shoal._ring import Ring
 from shoal._shared_list import SharedList
+from shoal._steps import Steps
 from shoal._types import Array, Dtype, Mode, Placement, Shape, Size, Text, Wait, size_in_bytes
 from shoal._optimizers import Optimizer
 from shoal._scope import current_scope, scoped
@@ -47,7 +48,7 @@ class DomainStats(NamedTuple):
     recoveries: int
 
 
-class Domain(_native.Domain, Handle):
+class Domain(_native.Domain, Steps):
     """The shared memory of one job; see `shoal.open`.
 
     The methods that take a name get the object of that name, and create it if need be, unless
@@ -96,13 +97,16 @@ class Domain(_native.Domain, Handle):
         """Closes this and the handles that it gave out; their waits raise `ClosedError`.
 
         Tensors, variables, tables, shared lists and views stay valid, and the process stays a peer
-        until the last of them is gone.
+        until the last of them is gone. It first withdraws from steps and waits for its saves, and
+        raises if one has failed unheard.
         """
-        super().close()
-        self._watchers.clear()
-        for reference in self._objects.valuerefs():
-            if (handle := reference()) is not None:
-                handle.close()
+        try:
+            super().close()
+        finally:
+            self._watchers.clear()
+            for reference in self._objects.valuerefs():
+                if (handle := reference()) is not None:
+                    handle.close()
 
     def stats(self) -> DomainStats:
         """Counts what the domain holds, in time proportional to the number of tensors."""

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self, TypeAlias, final
 import torch
 from numpy.typing import NDArray
 
+from shoal._errors import Error
 from shoal._types import Array, Dtype, Placement, Reduction, Shape
 from shoal._workqueue import Lease
 
@@ -228,6 +229,52 @@ class Checkpoint(Handle):
     def _read(self, name: bytes, part: bytes, out: Array | None, /) -> None: ...
     def _import(self, domain: Domain, prefix: bytes, options: _Options, /) -> None: ...
     def verify(self) -> None: ...
+
+class Save(Handle):
+    @staticmethod
+    def begin_step(
+        domain: Handle, step: int, accept_torn: bool, fenced: bool, timeout: _Timeout, /
+    ) -> None: ...
+    @staticmethod
+    def end_step(domain: Handle, /) -> None: ...
+    @staticmethod
+    def withdraw(domain: Handle, /) -> None: ...
+    @staticmethod
+    def accept_torn(domain: Handle, /) -> None: ...
+    @staticmethod
+    def step_stats(domain: Handle, /) -> dict[str, Any]: ...
+    @staticmethod
+    def start(
+        domain: Handle,
+        directory: bytes | None,
+        step: int | None,
+        scope: bytes | None,
+        metadata: tuple[tuple[bytes, bytes], ...],
+        tensors: tuple[tuple[bytes, Array], ...],
+        options: _Options,
+        /,
+    ) -> Resource: ...
+    @staticmethod
+    def flush(domain: Handle, timeout: _Timeout, /) -> None: ...
+    @staticmethod
+    def fence(domain: Handle, name: bytes | None, timeout: _Timeout, /) -> None: ...
+    @staticmethod
+    def prepare(domain: Handle, directory: bytes | None, size: int | None, /) -> None: ...
+    @staticmethod
+    def trim(domain: Handle, /) -> None: ...
+    @staticmethod
+    def restore(
+        domain: Handle,
+        directory: bytes | None,
+        step: int | None,
+        scope: bytes | None,
+        options: _Options,
+        /,
+    ) -> dict[str, Any]: ...
+    @staticmethod
+    def fail_at_exit() -> None: ...
+    def wait(self, timeout: _Timeout, /) -> tuple[dict[str, Any], Error | None]: ...
+    def cancel(self) -> None: ...
 
 @final
 class Poller(Handle):

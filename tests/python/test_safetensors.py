@@ -18,14 +18,7 @@ DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32
 
 
 def save(dom, directory, step):
-    library = ctypes.CDLL(Path(shutil.which("shoal")).parent.parent / "lib" / "libshoal.so")
-    peer = ctypes.c_void_p()
-    assert library.shoal_domain_open(dom.name.encode(), None, ctypes.byref(peer)) == 0
-    status = library.shoal_checkpoint_save(
-        peer, bytes(directory), ctypes.c_uint64(step), None, None
-    )
-    library.shoal_domain_close(peer)
-    assert status == 0
+    dom.save(directory, step).wait()
     return directory / f"step-{step:010}.safetensors"
 
 

@@ -85,6 +85,40 @@ def test_a_killed_trainer_loses_nothing(job):
     assert left_in(queue) == list(range(1, 8))
 
 
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_checkpoint_has_the_acknowledgements_of_its_updates(job, tmp_path, num_workers):
+    def train(domain, last_step=None):
+        queue = domain.work_queue("files", NAMES)
+        seen = domain.variable("seen", shape=24, dtype="int32").numpy()
+        done = domain.restore(tmp_path) or 0
+        loader = DataLoader(Files(queue, 3), 4, num_workers=num_workers)
+        for step, batch in enumerate(loader, done + 1):
+            with domain.step(step):
+                seen[batch["id"].numpy()] += 1
+                loader.acknowledge()
+            if step == 3:
+                save = domain.save(tmp_path, step)
+            if step == last_step:
+                save.wait()
+                die()
+        return seen
+
+    trainer = multiprocessing.get_context("fork").Process(target=train, args=(job, 5))
+    trainer.start()
+    trainer.join()
+    assert trainer.exitcode == -9
+    with shoal.open() as resumed:
+        assert resumed.restore(tmp_path) == 3
+        saved = resumed.variable("seen").numpy().reshape(8, 3).copy()
+        acknowledged = resumed.work_queue("files").info().acknowledged
+        # Each worker's last item is unfinished, or ends exactly with its batch.
+        assert saved.sum() == 12 and acknowledged == 3
+        again = train(resumed).reshape(8, 3) - saved
+    skipped = again.sum(1) == 0
+    assert skipped.sum() == acknowledged and (saved[skipped] == 1).all()
+    assert (again[~skipped] == 1).all()
+
+
 def test_a_killed_worker_loses_nothing(job, tmp_path):
     def hook(work, record):
         if (work.index, record) == (5, 3) and once(tmp_path / "died"):
