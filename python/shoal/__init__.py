@@ -4,6 +4,7 @@
 for ever, and 0 tries once.
 """
 
+from shoal import admit, init, partition
 from shoal._checkpoint import Checkpoint, CheckpointEntry, list_checkpoints
 from shoal._domain import Domain, DomainStats, open
 from shoal._errors import (
@@ -38,14 +39,24 @@ from shoal._errors import (
 )
 from shoal._group import Group
 from shoal._native import Tensor, __version__
+from shoal._optimizers import (
+    SGD,
+    Adagrad,
+    AdagradDecay,
+    Adam,
+    AdamAsync,
+    AdamW,
+    Ftrl,
+    GroupFtrl,
+    Momentum,
+    Optimizer,
+)
 from shoal._rendezvous import Abort, Message, Rendezvous
 from shoal._ring import Ring, RingInfo
 from shoal._save import Save, SaveResult
+from shoal._scope import Scope, current_scope, scope
 from shoal._shared_list import SharedList
 from shoal._steps import Restored, StepStats
-from shoal import admit, init, partition
-from shoal._optimizers import SGD, Adagrad, AdagradDecay, Adam, AdamAsync, AdamW, Ftrl, GroupFtrl, Momentum, Optimizer
-from shoal._scope import Scope, current_scope, scope
 from shoal._table import HashTable, HashTableInfo
 from shoal._variable import Shard, Variable, VariableInfo, Version
 from shoal._workqueue import Lease, Slice, Work, WorkQueue, WorkQueueInfo, load_list

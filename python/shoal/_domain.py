@@ -8,19 +8,19 @@ from typing import Any, Literal, NamedTuple
 from shoal import _native
 from shoal._group import Group
 from shoal._handle import Handle
+from shoal._optimizers import Optimizer
 from shoal._rendezvous import Rendezvous
 from shoal._ring import Ring
+from shoal._scope import current_scope, scoped
 from shoal._shared_list import SharedList
 from shoal._steps import Steps
-from shoal._types import Array, Dtype, Mode, Placement, Shape, Size, Text, Wait, size_in_bytes
-from shoal._optimizers import Optimizer
-from shoal._scope import current_scope, scoped
 from shoal._table import HashTable, HashTableInfo, table_info
+from shoal._types import Array, Dtype, Mode, Placement, Shape, Size, Text, Wait, size_in_bytes
 from shoal._variable import Variable, VariableInfo, variable_info
+from shoal._workqueue import WorkQueue
 from shoal.admit import Admission
 from shoal.init import Initializer
 from shoal.partition import Partitioner
-from shoal._workqueue import WorkQueue
 
 # A process is one peer of a domain however many Domains it has for it, so that their tensors are
 # interchangeable, and unpickling many handles uses up nothing.

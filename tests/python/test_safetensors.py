@@ -1,11 +1,8 @@
 """Shoal's files in the safetensors package, and that package's files in Shoal."""
 
-import ctypes
 import json
 import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import numpy
 import pytest

@@ -264,3 +264,29 @@ def test_a_child_whose_save_fails_unheard_has_failed(dom, blocked):
     child.start()
     child.join()
     assert child.exitcode == 1
+
+
+def test_a_table_opens_in_safetensors_and_comes_back_through_a_delta(dom, tmp_path):
+    table = dom.hash_table("emb", dim=4, optimizer=shoal.Adagrad(lr=0.1))
+    ids = numpy.array([7, -3, 2**40, 11])
+    table.lookup(ids)
+    table.apply_gradients(ids, numpy.ones((4, 4), "float32"))
+    dom.save(tmp_path, 1, incremental=True).wait()
+    saved = safetensors.numpy.load_file(tmp_path / "step-0000000001.safetensors")
+    assert sorted(saved["emb#keys"]) == sorted(ids)
+    numpy.testing.assert_array_equal(saved["emb"], table.lookup(saved["emb#keys"]), strict=True)
+    [slot] = (array for key, array in saved.items() if key.startswith("emb#slot."))
+    assert slot.shape == (4, 4) and (slot >= 1).all()
+
+    table.apply_gradients(ids[:1], numpy.ones((1, 4), "float32"))
+    assert dom.save(tmp_path, 2, incremental=True, max_deltas=1).wait().deltas == 1
+    delta = safetensors.numpy.load_file(tmp_path / "step-0000000002.safetensors")
+    assert delta["emb#keys"].tolist() == [7]
+    assert dom.save(tmp_path, 3, incremental=True, max_deltas=1).wait().deltas == 0
+    with shoal.open() as fresh:
+        assert fresh.restore(tmp_path, 2) == 2
+        numpy.testing.assert_array_equal(fresh.hash_table("emb").lookup(ids), table.lookup(ids))
+        fresh.hash_table("emb").lookup(numpy.array([99]))
+        for merge, rows in (True, 5), (False, 4):
+            fresh.restore(tmp_path, 1, roll_back=True, merge=merge)
+            assert len(fresh.hash_table("emb")) == rows
