@@ -80,9 +80,14 @@ void event_watch(const shoal_domain *domain, struct event *event, const struct e
 void event_wake(struct event *event);
 
 /* One load when nobody sleeps, and no fence: shm/wait.c says why that is enough. */
-HOT_INLINE void event_signal(struct event *event)
+HOT_INLINE bool event_has_sleepers(const struct event *event)
 {
     in_program_order();
-    if (unlikely(load_relaxed(&event->word) & EVENT_SLEEPERS))
+    return load_relaxed(&event->word) & EVENT_SLEEPERS;
+}
+
+HOT_INLINE void event_signal(struct event *event)
+{
+    if (unlikely(event_has_sleepers(event)))
         event_wake(event);
 }

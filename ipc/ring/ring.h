@@ -58,6 +58,8 @@ struct ring_view {
     struct ring_seat *seats;
 };
 
+#define LOOKAHEAD_BYTES 2048
+
 /* What a handle knows of one end of the ring. */
 struct ring_end {
     alignas(LINE_PAIR) _Atomic uint64_t position;

@@ -41,13 +41,16 @@ HOT_INLINE const uint8_t *spsc_upcoming(const shoal_ring *ring, const struct rin
     return spsc_slot(ring, end, min_u64(ring->lookahead, spsc_ready(end) - 1));
 }
 
+HOT_INLINE void spsc_move_to(struct ring_end *end, _Atomic uint64_t *shared, uint64_t position)
+{
+    store_release(shared, position); /* pairs with the other end's look in spsc.c */
+    store_relaxed(&end->position, position);
+}
+
 HOT_INLINE void spsc_move(struct ring_end *end, _Atomic uint64_t *shared, struct event *event,
                           uint64_t count)
 {
-    uint64_t position = load_relaxed(&end->position) + count;
-
-    store_release(shared, position); /* pairs with the other end's look in spsc.c */
-    store_relaxed(&end->position, position);
+    spsc_move_to(end, shared, load_relaxed(&end->position) + count);
     event_signal(event);
 }
 

@@ -63,7 +63,7 @@ static NOINLINE int pop_slowly(shoal_ring *ring, void *record, uint64_t timeout)
     return status_of(BY_KIND(pop, ring, record, 1, timeout));
 }
 
-int shoal_ring_push(shoal_ring *ring, const void *record, size_t size, uint64_t timeout)
+static NOINLINE int push_any(shoal_ring *ring, const void *record, size_t size, uint64_t timeout)
 {
     if (!accepts(ring, size, record) || !size)
         return refuse(ring, false, size);
@@ -75,7 +75,7 @@ int shoal_ring_push(shoal_ring *ring, const void *record, size_t size, uint64_t 
     return 0;
 }
 
-int shoal_ring_pop(shoal_ring *ring, size_t size, uint64_t timeout, void *record)
+static NOINLINE int pop_any(shoal_ring *ring, size_t size, uint64_t timeout, void *record)
 {
     if (!accepts(ring, size, record) || !size)
         return refuse(ring, false, size);
@@ -85,6 +85,107 @@ int shoal_ring_pop(shoal_ring *ring, size_t size, uint64_t timeout, void *record
     copy_record(record, spsc_slot(ring, &ring->consumer, 0), size);
     spsc_commit_pop(ring, 1);
     return 0;
+}
+
+/*
+ * A record of one word takes so little time that a stack frame would show. So it has paths of its
+ * own, which try once and call nothing that returns to them.
+ */
+
+static NOINLINE int wake(struct event *event)
+{
+    event_wake(event);
+    return 0;
+}
+
+HOT_INLINE int signal_and_return(struct event *event)
+{
+    return unlikely(event_has_sleepers(event)) ? wake(event) : 0;
+}
+
+HOT_INLINE uint64_t *word_at(const shoal_ring *ring, uint64_t position)
+{
+    return (uint64_t *)ring->view.slots + (position & ring->view.mask);
+}
+
+#define WORDS_AHEAD (LOOKAHEAD_BYTES / sizeof(uint64_t))
+
+HOT_INLINE bool push_spsc_word(shoal_ring *ring, uint64_t word)
+{
+    uint64_t position = load_relaxed(&ring->producer.position);
+
+    if (likely(ring->producer.limit - position > WORDS_AHEAD))
+        prefetch_for_write(word_at(ring, position + WORDS_AHEAD));
+    else if (ring->producer.limit == position)
+        return false;
+    *word_at(ring, position) = word;
+    spsc_move_to(&ring->producer, &ring->view.header->tail, position + 1);
+    return true;
+}
+
+HOT_INLINE bool pop_spsc_word(shoal_ring *ring, void *record)
+{
+    uint64_t position = load_relaxed(&ring->consumer.position);
+
+    if (likely(ring->consumer.limit - position > WORDS_AHEAD))
+        __builtin_prefetch(word_at(ring, position + WORDS_AHEAD));
+    else if (ring->consumer.limit == position)
+        return false;
+    memcpy(record, word_at(ring, position), sizeof(uint64_t));
+    spsc_move_to(&ring->consumer, &ring->view.header->head, position + 1);
+    return true;
+}
+
+/* The loads of the cursors pair with cells_advance(). */
+static NOINLINE int push_mpmc_word(shoal_ring *ring, const void *record, uint64_t timeout)
+{
+    uint64_t position = load_acquire(&ring->producer.position), word;
+    struct sighting seen = cells_look(&ring->view.cells, position);
+
+    memcpy(&word, record, sizeof(word));
+    if (unlikely(seen.position != position || sighting_state(&seen) != CELL_EMPTY ||
+                 !cell_fill(&seen, word)))
+        return push_slowly(ring, record, timeout);
+    cells_advance(&ring->producer.position, ring->view.cells.tail_hint, position);
+    return signal_and_return(&ring->view.header->readable);
+}
+
+static NOINLINE int pop_mpmc_word(shoal_ring *ring, void *record, uint64_t timeout)
+{
+    uint64_t position = load_acquire(&ring->consumer.position);
+    struct sighting seen = cells_look(&ring->view.cells, position);
+
+    if (unlikely(seen.position != position || sighting_state(&seen) != CELL_FULL ||
+                 !cell_clear(&ring->view.cells, &seen)))
+        return pop_slowly(ring, record, timeout);
+    memcpy(record, &seen.payload, sizeof(seen.payload));
+    cells_advance(&ring->consumer.position, ring->view.cells.head_hint, position);
+    return signal_and_return(&ring->view.header->writable);
+}
+
+int shoal_ring_push(shoal_ring *ring, const void *record, size_t size, uint64_t timeout)
+{
+    if (likely(size == sizeof(uint64_t)) && accepts(ring, size, record)) {
+        uint64_t word;
+
+        memcpy(&word, record, sizeof(word));
+        if (likely(ring_is_spsc(&ring->view) && push_spsc_word(ring, word)))
+            return signal_and_return(&ring->view.header->readable);
+        if (ring->view.geometry.kind == SHOAL_RING_MPMC)
+            return push_mpmc_word(ring, record, timeout);
+    }
+    return push_any(ring, record, size, timeout);
+}
+
+int shoal_ring_pop(shoal_ring *ring, size_t size, uint64_t timeout, void *record)
+{
+    if (likely(size == sizeof(uint64_t)) && accepts(ring, size, record)) {
+        if (likely(ring_is_spsc(&ring->view) && pop_spsc_word(ring, record)))
+            return signal_and_return(&ring->view.header->writable);
+        if (ring->view.geometry.kind == SHOAL_RING_MPMC)
+            return pop_mpmc_word(ring, record, timeout);
+    }
+    return pop_any(ring, size, timeout, record);
 }
 
 int shoal_ring_push_burst(shoal_ring *ring, const void *records, size_t size, size_t count,
