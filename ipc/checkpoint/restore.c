@@ -225,8 +225,9 @@ static int apply(struct restore *restore)
         return refuse(restore->checkpoint, rc);
     }
     cut_rewind(domain, restore->restored->step);
-    /* The caller learns what step survived, which is all that a lost saver could have told. */
-    if (atomic_load(&save_entry(domain, newest_save)->phase) < SHOAL_SAVE_DONE)
+    /* The caller learns what step survived, which is all that a save lost to a death could tell. */
+    if (atomic_load(&save_entry(domain, newest_save)->phase) < SHOAL_SAVE_DONE ||
+        atomic_load(&save_entry(domain, newest_save)->status) == SHOAL_ERR_TORN)
         save_entry_tell(domain, newest_save);
     cut_announce(domain, GATE_CLOSED);
     note_restore(restore, restore->restored->step);

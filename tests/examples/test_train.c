@@ -169,21 +169,28 @@ static void going_back_reads_no_file(void **state)
 static void fifty_kills_change_nothing(void **state)
 {
     static const char *const names[] = {"trainer-0", "trainer-1", "loader-0", "loader-1"};
-    struct result expected = train("--epochs=1500");
+    struct result expected = train("--epochs=500");
     bool running = false;
     uint64_t seed = 50;
 
     (void)state;
-    for (int kills = 0; kills < 50; kills++) {
+    for (int kills = 0; kills < 50;) {
         uint64_t victim = random_below(&seed, 6);
         char started[32];
 
         if (!running) {
-            program_start(TRAIN, "--epochs=1500", "--checkpoint=saved", "--save-every=0.001");
+            program_start(TRAIN, "--epochs=500", "--checkpoint=saved", "--save-every=0.001");
             program_await("started trainer-1");
         }
-        /* It is never more than a page of output ahead, so 1,500 epochs outlast the kills. */
-        program_await("epoch ");
+        /* It is at most a page of output ahead. Near its end it finishes, and another begins. */
+        if (!program_await_or_end("epoch ") ||
+            strtol(strrchr(program.output, 'h') + 1, NULL, 10) > 400) {
+            assert_same(expected, finish_training());
+            shell("rm -r saved");
+            running = false;
+            continue;
+        }
+        kills++;
         usleep((useconds_t)random_below(&seed, 5000));
         if (!(running = victim < 4)) {
             program_kill(victim == 4 ? program.pid : -program.pid);
@@ -191,11 +198,11 @@ static void fifty_kills_change_nothing(void **state)
         }
         kill_worker(names[victim]);
         snprintf(started, sizeof(started), "started %s", names[victim < 2 ? 1 : victim]);
-        program_await(started);
+        program_await_or_end(started);
     }
     if (running)
         assert_same(expected, finish_training());
-    assert_same(expected, train("--epochs=1500", "--checkpoint=saved"));
+    assert_same(expected, train("--epochs=500", "--checkpoint=saved"));
 }
 
 static void terminate_and_resume(struct result expected, pid_t whom, int status)
@@ -208,7 +215,8 @@ static void terminate_and_resume(struct result expected, pid_t whom, int status)
     saved = program_await_number("saved step=");
     assert_exit(program_finish(), status, "");
     program_start(TRAIN, LONG_RUN, "--checkpoint=saved");
-    assert_int_equal(program_await_number("resumed step="), saved);
+    /* The trainers go on until they are stopped, and may save another epoch. */
+    assert_in_range(program_await_number("resumed step="), saved, 120 * 4);
     assert_same(expected, finish_training());
     shell("rm -r saved");
 }

@@ -367,6 +367,16 @@ static void a_death_inside_a_step_tears_the_store(void **state)
     assert_ok(restore_step(*state, 1));
     assert_ok(save_step(*state, 2));
 
+    /* A save that the death spoiled is no news after the restore. */
+    child = start_inside(false);
+    assert_ok(shoal_save_start(*state, FOLDER, 7, NULL, &save));
+    child_kill(child);
+    while (shoal_save_trim(*state) == SHOAL_ERR_BUSY)
+        usleep(1000);
+    shoal_save_close(save);
+    assert_ok(restore_step(*state, 1));
+    assert_ok(save_step(*state, 2));
+
     child_kill(start_inside(false));
     assert_true(steps_of(*state).torn);
     assert_ok(shoal_step_accept_torn(*state));
