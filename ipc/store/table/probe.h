@@ -144,9 +144,14 @@ HOT_INLINE void probe_each(const struct probing *probing, const int64_t *keys, s
 HOT_INLINE void row_touch(uint8_t *data, const struct table_body *body, const struct keyset *set,
                           struct found found, uint64_t step)
 {
-    if (body->eviction.steps_to_live &&
-        (int32_t)((uint32_t)step - load_relaxed(&found.entry->step)) > 0) {
+    while (body->eviction.steps_to_live) {
+        uint32_t last = load_relaxed(&found.entry->step);
+
+        if ((int32_t)((uint32_t)step - last) <= 0)
+            break;
         keyset_mark(data, set, found.row, tracking_mark(load_relaxed(&body->tracking.cuts)));
-        store_relaxed(&found.entry->step, (uint32_t)step);
+        /* A plain store by one who was stopped here would take the step back, and doom the key. */
+        if (likely(cas32(&found.entry->step, last, (uint32_t)step)))
+            break;
     }
 }
