@@ -293,7 +293,8 @@ static int load(const struct saved *saved, const struct object *table)
     table_note_step(body, saved->step);
     if (rc || (rc = load_bloom(saved, body)))
         return rc;
-    return table_load_keys(saved->whole, table, values);
+    /* Last uses that count the optimizer's updates mean nothing to another optimizer. */
+    return table_load_keys(saved->whole, table, (struct key_loading){values, saved->step || kept});
 }
 
 static int build(struct saved *saved, struct object *table)

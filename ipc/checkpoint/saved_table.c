@@ -173,19 +173,19 @@ static void fill(const struct object *table, const void *context, uint32_t part,
 static int settle(const struct object *table, uint64_t *stretches)
 {
     const struct table_body *body = table->body;
-    int rc = table_require(table, declared_of(body).values);
 
     *stretches = 0;
-    for (uint32_t partition = 0; !rc && partition < body->partition_count; partition++) {
+    for (uint32_t partition = 0; partition < body->partition_count; partition++) {
         struct edit edit;
+        int rc = edit_begin(table, partition, table->domain->timeout, &edit);
 
-        if ((rc = edit_begin(table, partition, table->domain->timeout, &edit)))
-            break;
+        if (rc)
+            return rc;
         *stretches += load_relaxed(&edit.keys->last_row) / STRETCH + 1;
         *stretches += edit.waiting ? load_relaxed(&edit.waiting->last_row) / STRETCH + 1 : 0;
         edit_end(&edit);
     }
-    return rc;
+    return 0;
 }
 
 /* Returns how many rows are chosen. */
@@ -231,7 +231,7 @@ static int plan_keyset(const struct object *table, struct plan *plan, struct not
     uint64_t count = note_stretches(table, waiting, notes), erased = 0;
     int rc = 0;
 
-    for (uint32_t value = 0; !rc && !waiting && value < declared_of(body).values; value++) {
+    for (uint32_t value = 0; !rc && !waiting && value < ready_values(body); value++) {
         const struct format *format = &body->formats[value];
         shoal_tensor_info like = vector(format->dtype, count, NULL);
 
@@ -306,10 +306,11 @@ static int plan_options(struct plan *plan, struct table_body *body)
     int rc;
 
     if ((rc = plan_struct(plan, TRAITS_PART, SHOAL_INT64, traits)) ||
-        (rc = plan_struct(plan, SETTINGS_PART, SHOAL_FLOAT64, settings)) ||
-        (rc = plan_optimizer(plan, &options.optimizer, load_relaxed(&body->optimizer.updates))))
+        (rc = plan_struct(plan, SETTINGS_PART, SHOAL_FLOAT64, settings)))
         return rc;
-    for (uint32_t value = 0; !rc && value < declared_of(body).values; value++)
+    if (optimizer_is_ready(body))
+        rc = plan_optimizer(plan, &options.optimizer, load_relaxed(&body->optimizer.updates));
+    for (uint32_t value = 0; !rc && value < ready_values(body); value++)
         rc = plan_initializer(plan, &body->formats[value]);
     return rc ? rc : plan_admission(plan, body);
 }

@@ -19,7 +19,7 @@ struct erasure {
 
 struct loader {
     const struct object *table;
-    bool waiting;
+    bool waiting, has_steps;
     uint32_t given;
     struct erasure *erasures;
     uint64_t erasure_mask;
@@ -138,7 +138,7 @@ static int read_batch(struct loader *loader, const struct source *source, uint64
                              value ? values_part(body->formats[value].name).text : parts->values,
                              first * bytes, count * bytes, loader->values[value]);
     }
-    if (!rc && source_find(source, parts->steps))
+    if (!rc && loader->has_steps && source_find(source, parts->steps))
         return source_read(source, parts->steps, first * sizeof(uint32_t), count * sizeof(uint32_t),
                            loader->steps);
     for (size_t i = 0; i < count; i++)
@@ -168,9 +168,12 @@ static int load_record(struct loader *loader, const struct source *source, uint3
 }
 
 static int load_keyset(const struct source *source, const struct object *table, bool waiting,
-                       uint32_t values)
+                       struct key_loading what)
 {
-    struct loader loader = {.table = table, .waiting = waiting, .given = values};
+    struct loader loader = {.table = table,
+                            .waiting = waiting,
+                            .has_steps = what.steps,
+                            .given = waiting ? 1 : what.values};
     uint64_t bytes = bytes_of(&loader, 0);
     int rc;
 
@@ -190,9 +193,9 @@ static int load_keyset(const struct source *source, const struct object *table, 
     return rc;
 }
 
-int table_load_keys(const struct source *whole, const struct object *table, uint32_t values)
+int table_load_keys(const struct source *whole, const struct object *table, struct key_loading what)
 {
-    int rc = load_keyset(whole, table, false, values);
+    int rc = load_keyset(whole, table, false, what);
 
-    return rc || !counts_exactly(table->body) ? rc : load_keyset(whole, table, true, 1);
+    return rc || !counts_exactly(table->body) ? rc : load_keyset(whole, table, true, what);
 }

@@ -3,5 +3,10 @@
 
 #include "ipc/checkpoint/kinds.h"
 
-/* `values` has a bit for each of the table's values that the records have too. */
-int table_load_keys(const struct source *whole, const struct object *table, uint32_t values);
+struct key_loading {
+    uint32_t values; /* a bit for each of the table's that the records have too */
+    bool steps;      /* without them, every key counts as used just now */
+};
+
+int table_load_keys(const struct source *whole, const struct object *table,
+                    struct key_loading what);

@@ -98,6 +98,25 @@ static inline struct declared declared_of(const struct table_body *body)
     return load_acquire(&body->declared);
 }
 
+/* How many values the optimizer needs. A slot that comes later may have found no room. */
+static inline uint32_t optimizer_values(struct declared declared)
+{
+    return declared.slot_count ? (uint32_t)declared.first_slot + declared.slot_count : 1;
+}
+
+/* Pairs with table_require(). */
+static inline uint32_t ready_values(const struct table_body *body)
+{
+    return load_acquire(&body->ready_values);
+}
+
+static inline bool optimizer_is_ready(const struct table_body *body)
+{
+    struct declared declared = declared_of(body);
+
+    return declared.has_optimizer && ready_values(body) >= optimizer_values(declared);
+}
+
 static inline uint64_t table_step(const struct table_body *body)
 {
     uint64_t step = load_relaxed(&body->step);

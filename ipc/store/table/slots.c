@@ -5,7 +5,8 @@
  * them, which is the commit. Each partition then gains the column under its own lock: it is filled
  * for every live row, and only then counted, after which inserts fill it too. Whoever wants to use
  * a slot first does that for the partitions that lack it, so a death or a full domain half way
- * leaves nothing to undo.
+ * leaves nothing to undo. Until all have it, a slot is left out of saves, and holds up no call that
+ * does not need it. The optimizer's slots become ready together.
  */
 #include <stdio.h>
 #include <string.h>
@@ -98,11 +99,14 @@ int table_require(const struct object *table, uint32_t values)
 {
     struct table_body *body = table->body;
     /* Pairs with the swap below, which follows the locks under which the columns were filled. */
-    uint32_t ready = load_acquire(&body->ready_values);
+    uint32_t ready = ready_values(body);
+    struct declared declared = declared_of(body);
     int rc = 0;
 
     if (likely(ready >= values))
         return 0;
+    if (values > declared.first_slot)
+        values = (uint32_t)max_u64(values, optimizer_values(declared));
     for (uint32_t partition = 0; !rc && partition < body->partition_count; partition++) {
         struct edit edit;
 
@@ -112,10 +116,12 @@ int table_require(const struct object *table, uint32_t values)
             rc = widen(&edit, &body->formats[load_relaxed(&edit.keys->value_count)]);
         edit_end(&edit);
     }
-    while (!rc && ready < values &&
-           !atomic_compare_exchange_weak(&body->ready_values, &ready, values))
+    if (rc)
+        return rc;
+    atomic_store(&body->tracking.serial, 0); /* the last save lacks these */
+    while (ready < values && !atomic_compare_exchange_weak(&body->ready_values, &ready, values))
         continue;
-    return rc;
+    return 0;
 }
 
 /* Under the table's lock: writes the format of one more value. */
@@ -151,7 +157,6 @@ static int draft_slot(const struct object *table, struct declared *declared, con
 
 static void declare(struct table_body *body, struct declared declared)
 {
-    atomic_store(&body->tracking.serial, 0);
     store_release(&body->declared, declared); /* pairs with declared_of() */
 }
 
@@ -237,5 +242,5 @@ int table_adopt_optimizer(const struct object *table, const shoal_optimizer *ask
         return rc;
     rc = declare_optimizer(table, asked);
     lock_release(&((struct table_body *)table->body)->lock);
-    return rc ? rc : table_require(table, declared_of(table->body).values);
+    return rc ? rc : table_require(table, optimizer_values(declared_of(table->body)));
 }

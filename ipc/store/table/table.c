@@ -137,7 +137,7 @@ static int join_optimizer(const struct object *table, const shoal_optimizer *ask
     struct gate_pass pass;
     int rc;
 
-    if (!declared_of(body).has_optimizer) {
+    if (!optimizer_is_ready(body)) {
         if ((rc = gate_enter(table, &pass)))
             return rc;
         rc = table_adopt_optimizer(table, asked);
@@ -268,9 +268,12 @@ static int attach_slot(void *handle, const struct opening *opening)
     struct gate_pass pass;
     int rc;
 
+    if (!opening->name)
+        return fail_null("name");
     if ((rc = options_check_modes(options->mode, SHOAL_WAIT_ADAPTIVE)) ||
         (rc = shape_check(options->ndim, options->shape)))
         return fail_within(rc, "slot '%s' of table '%s'", opening->name, table->object.name);
+    /* In this order: a deleter may miss the new pin, and then this sees the deletion. */
     if ((rc = object_duplicate(&table->object, &slot->object)) || (rc = table_enter(table, &pass)))
         return rc;
     rc = table_open_slot(&table->object, opening->name, options, &slot->value);

@@ -225,7 +225,7 @@ static int require_optimizer(const shoal_table *table, struct declared *declared
     if (!declared->has_optimizer)
         return fail(SHOAL_ERR_INVALID, "table '%s' has no optimizer; open it with one",
                     table->object.name);
-    return table_require(&table->object, declared->values);
+    return table_require(&table->object, optimizer_values(*declared));
 }
 
 int table_update(const shoal_table *table, const int64_t *keys, const float *const *gradients,

@@ -173,6 +173,7 @@ static void slots_follow_their_keys(void **state)
         SHOAL_ERR_SHAPE, "slot seen of shape []");
     assert_error(shoal_table_slot(table, "no", SHOAL_OPTIONS(slot, .mode = SHOAL_JOIN), &other),
                  SHOAL_ERR_NOT_FOUND, "'no'");
+    assert_error(shoal_table_slot(table, NULL, NULL, &other), SHOAL_ERR_INVALID, "name");
     assert_ok(shoal_table_slot(table, "seen", NULL, &other));
     assert_rows(other, NULL, KEYS(5000), FLOATS(4));
     shoal_table_close(other);

@@ -260,6 +260,79 @@ static void options_choose_what_is_saved_and_kept(void **state)
     shoal_table_close(table);
 }
 
+static void a_slot_that_does_not_fit_stops_neither_updates_nor_saves(void **state)
+{
+    const shoal_save_options *options = SHOAL_OPTIONS(save, .incremental = true, .in_place = true);
+    shoal_table *table = open_table(*state, "t", &everything), *slot;
+    shoal_tensor ballast = patterned_tensor(*state, 240 * MiB, 0);
+    const shoal_slot_options *wide = SHOAL_OPTIONS(slot, .ndim = 1, .shape = {2048});
+    shoal_domain *domain;
+    float row[WIDTH];
+
+    set_numbered(table, 0, 3000);
+    assert_status(shoal_table_slot(table, "wide", wide, &slot), SHOAL_ERR_NO_MEMORY);
+    assert_ok(shoal_table_apply(table, KEYS(7), FLOATS(1, 1, 1), 1));
+    assert_ok(shoal_table_set_learning_rate(table, 0.01));
+    assert_ok(shoal_table_lookup(table, KEYS(7), READ_ONLY, WIDTH, row));
+    save(*state, 1, options);
+
+    /* The next save cannot be a delta, since the first lacks the slot. */
+    assert_ok(shoal_tensor_release(ballast));
+    assert_ok(shoal_table_slot(table, "wide", wide, &slot));
+    shoal_table_close(slot);
+    shoal_table_close(table);
+    save(*state, 2, options);
+    for (int step = 1; step <= 2; step++) {
+        table = open_table(domain = restore_elsewhere((uint64_t)step, NULL), "t", NULL);
+        assert_int_equal(info_of(table).slot_count, 1 + step);
+        assert_rows(table, READ_ONLY, KEYS(7), row, WIDTH);
+        shoal_table_close(table);
+        shoal_domain_close(domain);
+    }
+}
+
+static void an_optimizer_that_does_not_fit_is_not_saved(void **state)
+{
+    const shoal_table_options *adam = SHOAL_OPTIONS(table, .optimizer = {.kind = SHOAL_ADAM});
+    shoal_table *table = open_table(*state, "t", ROWS_OF(1024, .dtype = SHOAL_FLOAT16)), *other;
+    shoal_tensor ballast = patterned_tensor(*state, 240 * MiB, 0);
+    shoal_domain *domain;
+
+    set_numbered(table, 0, 2000);
+    for (int attempt = 0; attempt < 2; attempt++)
+        assert_status(shoal_table_open(*state, "t", adam, &other), SHOAL_ERR_NO_MEMORY);
+    save(*state, 1, SHOAL_OPTIONS(save, .in_place = true));
+    assert_ok(shoal_tensor_release(ballast));
+    shoal_table_close(table);
+
+    table = open_table(domain = restore_elsewhere(1, NULL), "t", NULL);
+    assert_true(info_of(table).keys == 2000 && !info_of(table).optimizer.kind);
+    shoal_table_close(table);
+    shoal_domain_close(domain);
+}
+
+static void last_uses_go_with_the_count_of_updates_that_they_are_in(void **state)
+{
+    shoal_table *table = open_table(
+        *state, "t",
+        ROWS_OF(1, ZEROS, .optimizer = {.kind = SHOAL_SGD}, .eviction = {.steps_to_live = 3}));
+    uint64_t erased;
+
+    set_numbered(table, 0, 5);
+    save(*state, 1, NULL);
+    for (int round = 0; round < 2; round++) {
+        for (int update = 0; update < 10; update++)
+            assert_ok(shoal_table_apply(table, KEYS(0), FLOATS(1), 0));
+        if (!round)
+            assert_ok(shoal_checkpoint_restore(
+                *state, DIRECTORY, 1,
+                SHOAL_OPTIONS(restore, .roll_back = true, .weights_only = true), NULL));
+        assert_ok(shoal_table_evict(table, NULL, 0, &erased));
+        assert_int_equal(erased, round ? 4 : 0);
+    }
+    shoal_table_close(table);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -268,6 +341,9 @@ int main(void)
         domain_test(marks_may_wrap_round),
         domain_test(filters_and_large_tables_come_back),
         domain_test(options_choose_what_is_saved_and_kept),
+        domain_test(a_slot_that_does_not_fit_stops_neither_updates_nor_saves),
+        domain_test(an_optimizer_that_does_not_fit_is_not_saved),
+        domain_test(last_uses_go_with_the_count_of_updates_that_they_are_in),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
