@@ -225,3 +225,11 @@ bool save_entry_cancel(shoal_domain *domain, uint64_t serial)
     event_signal(&board_of(domain)->moved);
     return true;
 }
+
+bool save_is_running(const shoal_domain *domain)
+{
+    const struct save_entry *entry = save_entry(domain, atomic_load(&journal_of(domain)->saves));
+
+    return atomic_load(&entry->phase) < SHOAL_SAVE_DONE &&
+           peer_alive(domain, atomic_load(&entry->saver));
+}

@@ -151,3 +151,6 @@ bool save_entry_tell(shoal_domain *domain, uint64_t serial);
 
 /* False unless the save is still waiting for its cut, which it may yet take. */
 bool save_entry_cancel(shoal_domain *domain, uint64_t serial);
+
+/* Whether the newest save has not ended, and its saver lives. */
+bool save_is_running(const shoal_domain *domain);
