@@ -1,9 +1,11 @@
 /* Every benchmark, in the order in which they run. */
 #include "bench/bench.h"
 #include "bench/embeddings.h"
+#include "bench/shoal/scale.h"
 
 extern const struct contender ring_rtt, tensor_rtt, spsc, spsc_burst, mpmc, rendezvous,
     rendezvous_fresh, workqueue, allreduce, allreduce_private, recovery;
+extern const struct contender crowd, crowd_of_two, tenfold, onefold;
 extern const struct contender predict, socket_predict;
 extern const struct contender table_lookup, table_insert, table_scaling;
 extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
@@ -98,6 +100,13 @@ const struct match matches[] = {
     PYTHON_MATCH(torch_queue, "1 MiB", LATENCY, "torch", .bytes = MiB),
     PYTHON_MATCH(torch_loader, "256x32", LATENCY, "torch", .bytes = 32 * KiB),
     PYTHON_MATCH(torch_loader, "64x3x224x224", LATENCY, "torch", .bytes = 37632 * KiB),
+    MATCH(crowd, "8 : 2", THROUGHPUT, "shoal", crowd_of_two, .items = CROWD_JOBS, .variant = 8),
+    MATCH(crowd, "32 : 2", THROUGHPUT, "shoal", crowd_of_two, .items = CROWD_JOBS, .variant = 32),
+    MATCH(crowd, "128 : 2", THROUGHPUT, "shoal", crowd_of_two, .items = CROWD_JOBS, .variant = 128),
+    MATCH(tenfold, "keys", LATENCY, "shoal", onefold, .variant = KEYS),
+    MATCH(tenfold, "tensors", LATENCY, "shoal", onefold, .variant = TENSORS),
+    MATCH(tenfold, "objects", LATENCY, "shoal", onefold, .variant = OBJECTS),
+    MATCH(tenfold, "peers", LATENCY, "shoal", onefold, .variant = PEERS),
 };
 
 const size_t match_count = ARRAY_SIZE(matches);
