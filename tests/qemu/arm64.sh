@@ -12,7 +12,8 @@ cache=$1 build=$2
 tests="property/rings property/names property/rendezvous property/workqueue
        threads/rings threads/tensors threads/rendezvous threads/workqueue threads/objects
        threads/collective ipc/ring/records ipc/rendezvous/leases ipc/store/variable
-       ipc/store/rows ipc/store/initializers ipc/store/optimizers ipc/collective/kernels"
+       ipc/store/rows ipc/store/initializers ipc/store/optimizers ipc/store/table/calls
+       ipc/collective/kernels"
 unset SHOAL_TEST_FULL
 
 for program in aarch64-linux-gnu-gcc qemu-aarch64; do
