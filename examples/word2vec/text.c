@@ -79,12 +79,18 @@ static wint_t next_character(struct text *text)
     return (wint_t)character;
 }
 
+/* Accents may be written as marks of their own. Text is not normalised. */
+static bool is_in_word(wint_t character)
+{
+    return iswalnum(character) || (character >= 128 && iswctype(character, wctype("combining")));
+}
+
 bool text_next(struct text *text, struct word *word)
 {
     while (text->size) {
         size_t length = 0;
 
-        for (wint_t character; text->size && iswalnum(character = next_character(text));) {
+        for (wint_t character; text->size && is_in_word(character = next_character(text));) {
             char bytes[MB_LEN_MAX] = {(char)tolower((int)(character & 127))};
             size_t size =
                 character < 128 ? 1 : wcrtomb(bytes, (wchar_t)towlower(character), &(mbstate_t){0});

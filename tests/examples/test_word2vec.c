@@ -120,6 +120,15 @@ static void it_resumes_after_a_kill_and_a_sigterm(void **state)
     assert_exit(program_run(JOB, "--seed", "2"), 1, "--seed 1, and this run has");
 }
 
+static void an_accent_of_its_own_stays_in_its_word(void **state)
+{
+    (void)state;
+    assert_int_equal(program_run(SHOAL_WORD2VEC, "--epochs", "1", "--min-count", "1", "--near",
+                                 "nai\u0308ve", write_text("Nai\u0308ve ")),
+                     0);
+    assert_printed("vocabulary=6721 ");
+}
+
 static void bad_input_is_named(void **state)
 {
     FILE *file = fopen(sandbox_path("wide"), "w");
@@ -163,6 +172,7 @@ int main(void)
         sandbox_test(it_learns_and_writes_vectors),
         sandbox_test(killed_workers_are_replaced),
         sandbox_test(it_resumes_after_a_kill_and_a_sigterm),
+        sandbox_test(an_accent_of_its_own_stays_in_its_word),
         sandbox_test(bad_input_is_named),
         sandbox_test(the_dictionary_gives_neighbours_that_make_sense),
     };
