@@ -25,6 +25,11 @@ class Case(NamedTuple):
     """The two cores. This process is pinned to the one that its rank numbers."""
 
 
+def use_both_cores() -> None:
+    """Lets this process, and the threads that it goes on to start, run on either core."""
+    os.sched_setaffinity(0, map(int, sys.argv[3].split()[-2:]))
+
+
 def serve(setup: Callable[[Case], Run]) -> None:
     """Plays rounds until the match is over. What a round leaves running disturbs the other side."""
     side, label, numbers = sys.argv[1:]
