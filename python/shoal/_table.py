@@ -257,7 +257,9 @@ class HashTable(_native.HashTable, Object):
         "create", a name that is taken gets _1, _2... appended.
         """
         first = Initializer._encode(initializer)
-        return self._part(slot=name, part=dict(shape=dim, dtype=dtype, initializer=first, mode=mode))
+        return self._part(
+            slot=name, part=dict(shape=dim, dtype=dtype, initializer=first, mode=mode)
+        )
 
     def child(self, name: str, *, mode: Mode = "create_or_join") -> HashTable:
         """The table TABLE/NAME, which is created with this one's options and none of its keys."""

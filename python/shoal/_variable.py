@@ -91,7 +91,9 @@ def _filler(make: Callable[[], Any], asked: Any) -> Callable[..., Array]:
             raise ShapeError(f"cannot copy shape {tuple(value.shape)} into {shape}")
         axis, first, stride = place
         indexable = value if hasattr(value, "__getitem__") else value.numpy()
-        return indexable[(slice(None),) * axis + (slice(first, first + part[axis] * stride, stride),)]
+        return indexable[
+            (slice(None),) * axis + (slice(first, first + part[axis] * stride, stride),)
+        ]
 
     return fill
 

@@ -10,7 +10,9 @@ def test_lookup_and_update(dom):
     keys = np.array([[-(2**63), 2**63 - 1], [0, 0]])
     before = table.lookup(keys)
     assert (before.shape, before.dtype, len(table)) == ((2, 2, 16), np.float32, 3)
-    assert 0 in table and 1 not in table and table.contains([1, 2**63 - 1]).tolist() == [False, True]
+    assert (
+        0 in table and 1 not in table and table.contains([1, 2**63 - 1]).tolist() == [False, True]
+    )
     table.apply_gradients(keys, np.ones((2, 2, 16)))
     moved = np.array([[1 / 1.1**0.5] * 2, [2 / 4.1**0.5] * 2])[..., None]
     assert np.allclose(table.lookup(keys), before - 0.1 * moved, atol=1e-6)

@@ -155,7 +155,9 @@ def test_atomic_updates_are_never_lost(dom, start):
 
 def test_a_stuck_creator_times_out_and_a_dead_one_is_replaced(dom, start):
     began = multiprocessing.get_context("fork").Event()
-    child = start(lambda: dom.variable("v", shape=1, initializer=lambda: began.set() or time.sleep(99)))
+    child = start(
+        lambda: dom.variable("v", shape=1, initializer=lambda: began.set() or time.sleep(99))
+    )
     assert began.wait(60)
     with pytest.raises(TimeoutError):
         dom.variable("v", [1.0], timeout=0.01)
