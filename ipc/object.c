@@ -438,7 +438,7 @@ static int recover_object(shoal_domain *domain, const struct listing *listing, s
     if (!listing->kind->recover)
         return 0;
     if (!(rc = pin_live(hold_retain, domain, listing, &object))) {
-        listing->kind->recover(&object, dead);
+        rc = listing->kind->recover(&object, dead);
         object_unpin(&object);
     }
     return rc;

@@ -50,9 +50,10 @@ struct object_kind {
     /*
      * Undoes what a peer that has died or is leaving had under way; its holds are gone by now. A
      * stopped caller may resume long after the peer's slot has been reused, so it changes only
-     * words that name `dead`, and those by compare-and-swap.
+     * words that name `dead`, and those by compare-and-swap. An error puts the peer's recovery
+     * off, to be done again from the start.
      */
-    void (*recover)(const struct object *object, shoal_peer dead);
+    int (*recover)(const struct object *object, shoal_peer dead);
     /* Called at least once after its name has gone, if the kind has each_hold(). */
     void (*deleted)(const struct object *object);
     /*

@@ -234,13 +234,14 @@ int shoal_group_describe(shoal_group *group, shoal_group_info *info)
     return report_write(info, &found);
 }
 
-static void group_recover(const struct object *object, shoal_peer dead)
+static int group_recover(const struct object *object, shoal_peer dead)
 {
     struct group_header *header = object->body;
 
     for (uint32_t rank = 0; rank < header->size; rank++)
         if (occupant_peer(atomic_load(&header->seats[rank].occupant)) == dead)
             end_group(header, rank, LOSS_DIED);
+    return 0;
 }
 
 /* Returns the last round that the seat has posted. */

@@ -71,13 +71,13 @@ void pool_abandon(shoal_pool *pool, run_ref run)
     /* First, so that a worker which finds a tensor gone has nothing to add. */
     run_fail(executor, run, CAUSE_CANCELLED, SHOAL_CANCELLED, NONE);
     ticket_close(pool, run);
-    run_give_up(executor, run, pool->object.domain->self);
+    run_give_up(&pool->view, run, pool->object.domain->self);
 }
 
 void pool_tend(shoal_pool *pool, run_ref run)
 {
     if (run_expire(&pool->executor.view, run, NONE) || object_is_deleted(&pool->object))
-        run_settle(&pool->executor.view, run);
+        run_settle(&pool->view, run);
 }
 
 /* A worker that is in one of the run's nodes, for a timeout to name. */
@@ -131,7 +131,9 @@ static int clear_result(shoal_run_result *result)
 static int finish_waiting(shoal_pool *pool, run_ref run, shoal_run_result *result)
 {
     shoal_run_result whole;
-    int rc = pool_collect(pool, run, result && result->size >= sizeof(whole), &whole);
+    bool with_trace =
+        result && result->size >= offsetof(shoal_run_result, trace) + sizeof(result->trace);
+    int rc = pool_collect(pool, run, with_trace, &whole);
 
     if (result)
         report_write(result, &whole);
@@ -186,7 +188,7 @@ int shoal_pool_cancel(shoal_pool *pool, shoal_run run)
     if (!rc && run_index(run.opaque) < pool->executor.view.record_count &&
         atomic_load(&pool->tickets[run_index(run.opaque)].run) == run.opaque &&
         run_fail(&pool->executor.view, run.opaque, CAUSE_CANCELLED, SHOAL_CANCELLED, NONE))
-        run_settle(&pool->executor.view, run.opaque);
+        run_settle(&pool->view, run.opaque);
     return rc;
 }
 

@@ -215,13 +215,13 @@ static void each_hold(const struct object *object, hold_visitor *visit, void *co
     }
 }
 
-static void recover(const struct object *object, shoal_peer dead)
+static int recover(const struct object *object, shoal_peer dead)
 {
     struct executor executor;
 
     executor_view(object, &executor);
     roster_recover(&executor, dead);
-    runs_recover(&executor, dead);
+    return runs_recover(&executor, dead);
 }
 
 static void delete_pools(const struct object *object)

@@ -127,6 +127,7 @@ struct pool_header {
     struct pool_config config;
     _Atomic uint64_t gate;   /* see shoal_pool_delete() */
     _Atomic uint64_t served; /* the roster that was last seen to serve every node */
+    _Atomic bool announced;  /* the roster's number has risen since it was published */
 };
 
 struct queue {

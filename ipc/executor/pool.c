@@ -1,6 +1,7 @@
 /*
  * A pool is a named object of its own, which names its executor. Workers find it in the directory
- * when the roster's number rises, so creation commits when it is published.
+ * when the roster's number rises. Creation commits when it is published, and the first to have a
+ * handle raises the number, so nobody's runs wait for a creator that is stopped in between.
  *
  * Deleting must not overtake a submission, nor hold one up. The deleter turns the gate to CLOSING,
  * looks for runs, and commits by swapping it to CLOSED. A submitter names the pool in its record
@@ -93,7 +94,6 @@ static int build(shoal_pool *pool, struct plan *plan, uint32_t slots,
     memcpy(shared->links, plan->links, count.links * sizeof(*plan->links));
     memcpy(shared->text, plan->text, count.text);
     object_publish(&pool->object);
-    roster_announce(&pool->executor.view);
     if (!object_is_deleted(&pool->executor.object))
         return 0;
     object_delete(&pool->object);
@@ -140,6 +140,10 @@ static int attach(void *handle, const struct opening *opening)
              request->graph ? create(pool, opening) : open_object(pool, opening->name, SHOAL_JOIN)))
         return rc;
     pool_view(&pool->object, &pool->executor.view, &pool->view);
+    if (!atomic_load(&pool->view.header->announced)) {
+        roster_announce(&pool->executor.view);
+        atomic_store(&pool->view.header->announced, true);
+    }
     store_relaxed(&pool->users, 1);
     return 0;
 }
@@ -308,11 +312,12 @@ static void each_hold(const struct object *object, hold_visitor *visit, void *co
 }
 
 /* The executor's own recovery sees to the runs. */
-static void recover(const struct object *object, shoal_peer dead)
+static int recover(const struct object *object, shoal_peer dead)
 {
     (void)dead;
     if (is_defunct(object))
         object_delete(object);
+    return 0;
 }
 
 /* Has the workers let go of it. It has runs only if shoal_domain_delete() was used. */

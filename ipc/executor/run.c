@@ -374,37 +374,50 @@ static void mend(const struct executor *executor, const struct pool *pool, run_r
     }
 }
 
-/* `dead` may be 0. */
-static void settle(const struct executor *executor, run_ref run, shoal_peer dead)
+static bool is_orphaned(uint64_t state, shoal_peer dead)
 {
-    struct record *record = record_of(executor, run);
-    uint64_t state = atomic_load(&record->state);
-    bool orphaned = dead && state_actor(state) == dead;
+    return dead && state_actor(state) == dead;
+}
 
-    if (generation_in(state) != run_generation(run))
-        return;
-    if (orphaned || state_phase(state) == RUN_ACTIVE) {
-        struct pinned_pool pinned;
-        int rc = pool_pin(executor, atomic_load(&record->pool), &pinned);
-
-        if (rc && rc != SHOAL_ERR_NOT_FOUND)
-            return;
-        if (orphaned)
-            inherit(executor, rc ? NULL : &pinned.pool, run, state);
-        else
-            mend(executor, rc ? NULL : &pinned.pool, run, dead);
-        if (!rc)
-            object_unpin(&pinned.object);
-    }
-    if (run_has_failed(record, run))
+/* `state` was read before the pool was found, which is NULL if deleted. `dead` may be 0. */
+static void settle(const struct executor *executor, const struct pool *pool, run_ref run,
+                   uint64_t state, shoal_peer dead)
+{
+    if (is_orphaned(state, dead))
+        inherit(executor, pool, run, state);
+    else if (state == run_state(run, 0, RUN_ACTIVE))
+        mend(executor, pool, run, dead);
+    if (run_has_failed(record_of(executor, run), run))
         end_if_queued(executor, run);
     reap_if_given_up(executor, run);
 }
 
-void run_settle(const struct executor *executor, run_ref run)
+void run_settle(const struct pool *pool, run_ref run)
 {
-    settle(executor, run, 0);
+    const struct executor *executor = pool->executor;
+    uint64_t state = atomic_load(&record_of(executor, run)->state);
+
+    settle(executor, object_is_deleted(pool->object) ? NULL : pool, run, state, 0);
     runs_admit(executor);
+}
+
+static int pin_and_settle(const struct executor *executor, run_ref run, shoal_peer dead)
+{
+    struct record *record = record_of(executor, run);
+    uint64_t state = atomic_load(&record->state);
+    struct pinned_pool pinned;
+    int rc = SHOAL_ERR_NOT_FOUND;
+
+    if (generation_in(state) != run_generation(run))
+        return 0;
+    if (is_orphaned(state, dead) || state_phase(state) == RUN_ACTIVE)
+        rc = pool_pin(executor, atomic_load(&record->pool), &pinned);
+    if (rc && rc != SHOAL_ERR_NOT_FOUND)
+        return rc;
+    settle(executor, rc ? NULL : &pinned.pool, run, state, dead);
+    if (!rc)
+        object_unpin(&pinned.object);
+    return 0;
 }
 
 static void disown(const struct executor *executor, run_ref run, shoal_peer submitter)
@@ -413,26 +426,31 @@ static void disown(const struct executor *executor, run_ref run, shoal_peer subm
     cas64(&record_of(executor, run)->owner, owner_word(run, submitter), owner_word(run, 0));
 }
 
-void run_give_up(const struct executor *executor, run_ref run, shoal_peer submitter)
+void run_give_up(const struct pool *pool, run_ref run, shoal_peer submitter)
 {
-    disown(executor, run, submitter);
-    run_settle(executor, run);
+    disown(pool->executor, run, submitter);
+    run_settle(pool, run);
 }
 
-static void settle_all(const struct executor *executor, shoal_peer dead)
+static int settle_all(const struct executor *executor, shoal_peer dead)
 {
+    int result = 0;
+
     for (uint32_t index = 0; index < executor->record_count; index++) {
         struct record *record = record_at(executor, index);
         uint64_t state = atomic_load(&record->state);
         run_ref run = run_in(index, state);
+        int rc;
 
         if (state_phase(state) == RUN_FREE)
             continue;
         if (dead && atomic_load(&record->owner) == owner_word(run, dead))
             disown(executor, run, dead);
-        settle(executor, run, dead);
+        if ((rc = pin_and_settle(executor, run, dead)))
+            result = rc;
         event_signal(&record->ended);
     }
+    return result;
 }
 
 void runs_settle(const struct executor *executor)
@@ -441,12 +459,14 @@ void runs_settle(const struct executor *executor)
     runs_admit(executor);
 }
 
-void runs_recover(const struct executor *executor, shoal_peer dead)
+int runs_recover(const struct executor *executor, shoal_peer dead)
 {
-    settle_all(executor, dead);
+    int rc = settle_all(executor, dead);
+
     atomic_fetch_add(&executor->header->enqueued, 1);
     runs_admit(executor);
     announce_room(executor);
+    return rc;
 }
 
 bool runs_are_under_way(const struct executor *executor, uint64_t pool_key)

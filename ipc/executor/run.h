@@ -119,11 +119,13 @@ bool run_launch(const struct pool *pool, run_ref run);
 void run_end(const struct executor *executor, const struct pool *pool, run_ref run);
 
 /* Takes a run that has failed, been given up or lost its workers as far as it can go. */
-void run_settle(const struct executor *executor, run_ref run);
+void run_settle(const struct pool *pool, run_ref run);
+
+/* The same for every run whose pool there is room to pin. */
 void runs_settle(const struct executor *executor);
 
 /* Cancels the run of `submitter`, and leaves it to whoever ends it. */
-void run_give_up(const struct executor *executor, run_ref run, shoal_peer submitter);
+void run_give_up(const struct pool *pool, run_ref run, shoal_peer submitter);
 
 /* Frees a record that is the caller's to fill, collect or reap. */
 void run_free(const struct executor *executor, run_ref run);
@@ -134,4 +136,5 @@ void runs_admit(const struct executor *executor);
 /* Whether any is between submission and its end: of one pool, or with a key of 0, of any. */
 bool runs_are_under_way(const struct executor *executor, uint64_t pool_key);
 
-void runs_recover(const struct executor *executor, shoal_peer dead);
+/* Fails, having done the rest, if there is no room to pin the pool of some run. */
+int runs_recover(const struct executor *executor, shoal_peer dead);

@@ -419,6 +419,6 @@ bool shoal_task_cancelled(const shoal_task *task)
     if (enter_task(task))
         return true;
     if (run_expire(&worker->executor.view, worker->flow.run, NONE))
-        run_settle(&worker->executor.view, worker->flow.run);
+        run_settle(worker->flow.pool, worker->flow.run);
     return run_has_failed(worker->flow.record, worker->flow.run);
 }

@@ -47,17 +47,21 @@ int shoal_worker_open(shoal_executor *executor, const shoal_worker_options *opti
 
 void shoal_worker_close(shoal_worker *worker)
 {
+    bool joined;
+
     if (!worker)
         return;
-    if (worker->member && !worker->executor.object.domain->forked) {
+    if ((joined = worker->member && !worker->executor.object.domain->forked)) {
         roster_leave(&worker->executor.view, worker->member);
         if (worker->mode == WORKER_LENDING) {
             task_clear(worker, false);
             flow_orphan(&worker->flow, worker->node, worker->executor.object.domain->self);
+            run_settle(worker->flow.pool, worker->flow.run);
         }
-        runs_settle(&worker->executor.view);
     }
-    posts_close(worker);
+    posts_close(worker); /* first, which makes room for pins */
+    if (joined)
+        runs_settle(&worker->executor.view);
     for (uint32_t i = 0; i < worker->function_count; i++)
         free(worker->functions[i].name);
     object_close(&worker->executor.object);

@@ -140,17 +140,18 @@ static void each_hold(const struct object *object, hold_visitor *visit, void *co
                              visit, context);
 }
 
-static void recover(const struct object *object, shoal_peer dead)
+static int recover(const struct object *object, shoal_peer dead)
 {
     shoal_registry registry = {.object = *object};
 
     if (!map(&registry))
-        return;
+        return 0;
     for (uint32_t i = 0; i < registry.limits.servers; i++)
         entry_vacate(&registry, entry_id(i, atomic_load(&registry.entries[i].state)), dead);
     for (uint32_t i = 0; i < registry.limits.requests; i++)
         slot_give_up(&registry, &registry.slots[i], dead);
     slots_release_orphans(&registry);
+    return 0;
 }
 
 static void check_entry(const shoal_registry *registry, uint32_t index, struct checker *checker)

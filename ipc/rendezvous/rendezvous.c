@@ -204,17 +204,18 @@ static void each_hold(const struct object *object, hold_visitor *visit, void *co
     table_each_message(&table, object, visit, context);
 }
 
-static void recover(const struct object *object, shoal_peer dead)
+static int recover(const struct object *object, shoal_peer dead)
 {
     struct table table;
 
     if (!table_view(object, &table))
-        return;
+        return 0;
     table_recover(&table, dead);
     if (atomic_load(&table.header->aborted))
         abort_finish(&table, object);
     if (is_anonymous(object))
         anonymous_leave(object);
+    return 0;
 }
 
 static void check(const struct object *object, struct checker *checker)

@@ -237,18 +237,19 @@ static void each_hold(const struct object *object, hold_visitor *visit, void *co
         ring_each_word(&view, object, visit, context);
 }
 
-static void recover(const struct object *object, shoal_peer dead)
+static int recover(const struct object *object, shoal_peer dead)
 {
     struct ring_view view;
 
     if (!view_of(object, &view))
-        return;
+        return 0;
     if (ring_is_broadcast(&view))
         broadcast_recover(&view, object, dead);
     else if (ring_is_spsc(&view))
         spsc_recover(&view, dead);
     else
         mpmc_recover(&view, dead);
+    return 0;
 }
 
 static void check(const struct object *object, struct checker *checker)

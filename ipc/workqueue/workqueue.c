@@ -194,10 +194,11 @@ int shoal_workqueue_describe(shoal_workqueue *queue, shoal_workqueue_info *out)
     return report_write(out, &info);
 }
 
-static void recover(const struct object *queue, shoal_peer dead)
+static int recover(const struct object *queue, shoal_peer dead)
 {
     leases_recover(queue, dead);
     appended_recover(queue->body, dead);
+    return 0;
 }
 
 /* After this, every region that `config` describes can be read. */

@@ -99,7 +99,7 @@ int rows_check(const shoal_variable *variable, const int64_t *ids, size_t count,
 
 /* For the holder of the turn. */
 void versions_drop_spare(const struct object *object);
-void versions_recover(const struct object *object, shoal_peer dead);
+int versions_recover(const struct object *object, shoal_peer dead);
 
 /* Makes a claimed object into the variable. `options` have been through their scope. */
 int variable_build(shoal_variable *variable, const shoal_variable_options *options,

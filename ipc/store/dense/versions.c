@@ -33,7 +33,7 @@ void versions_drop_spare(const struct object *object)
         hold_discard(object->heap, spare);
 }
 
-void versions_recover(const struct object *object, shoal_peer dead)
+int versions_recover(const struct object *object, shoal_peer dead)
 {
     struct variable_body *body = object->body;
     uint64_t turn = atomic_load(&body->turn.word);
@@ -42,6 +42,7 @@ void versions_recover(const struct object *object, shoal_peer dead)
     /* What was the spare while the dead had the turn never becomes the newest. */
     if (spare && lock_holder(turn) == dead && atomic_load(&body->turn.word) == turn)
         hold_discard(object->heap, spare);
+    return 0;
 }
 
 int shoal_variable_publish(shoal_variable *variable, uint64_t *version)

@@ -383,7 +383,7 @@ static void each_hold(const struct object *table, hold_visitor *visit, void *con
 }
 
 /* The next to lock a partition would repair it too, but counts and checkpoints need it sooner. */
-static void recover(const struct object *table, shoal_peer dead)
+static int recover(const struct object *table, shoal_peer dead)
 {
     struct table_body *body = table->body;
     struct edit edit;
@@ -393,6 +393,7 @@ static void recover(const struct object *table, shoal_peer dead)
         if ((shoal_peer)load_relaxed(&body->partitions[partition].lock.word) == dead &&
             !edit_begin(table, partition, 0, &edit))
             edit_end(&edit);
+    return 0;
 }
 
 const struct object_kind table_kind = {

@@ -1,5 +1,6 @@
 /* Workers and submitters that are missing, killed or stopped, and damage that the checker finds. */
 #include <poll.h>
+#include <unistd.h>
 
 #include "tests/ipc/executor/fixture.h"
 
@@ -190,6 +191,110 @@ static void an_event_loop_learns_of_a_death(void **state)
     close_executor(*state, executor);
 }
 
+static void a_loop_that_only_polls_learns_of_a_death(void **state)
+{
+    shoal_executor *executor = open_executor(*state, NULL);
+    shoal_pool *pool = risky_pool(executor, false, true);
+    shoal_poller *poller = open_poller(*state);
+    turn_t *turn = shared_memory(sizeof(*turn));
+    pid_t worker = child_start(hold_a_node, (void *)turn);
+    struct log log = {0};
+
+    assert_ok(shoal_pool_run_async(pool, NULL, 0, NULL, poller, write_log, &log, NULL));
+    turn_await(turn, 2);
+    child_kill(worker);
+    for (uint64_t end = clock_now() + PATIENCE; !log.count; usleep(1000)) {
+        assert_that(clock_now() < end);
+        shoal_poll(poller, 0, 0, NULL, NULL);
+    }
+    assert_status(log.entries[0].status, SHOAL_ERR_PEER_DIED);
+    shoal_poller_close(poller);
+    shoal_pool_close(pool);
+    close_executor(*state, executor);
+}
+
+static hold_ref pins[SHOAL_MAX_HOLDS];
+
+static size_t use_up_pins(const shoal_pool *pool)
+{
+    size_t count = 0;
+
+    while (!hold_retain(pool->object.heap, pool->object.pin, &pins[count]))
+        count++;
+    return count;
+}
+
+static void release_pins(const shoal_pool *pool, size_t count)
+{
+    while (count--)
+        assert_true(hold_release(pool->object.heap, pins[count]));
+}
+
+/* The executor's step is called by itself, as when there is room for the steps around it. */
+static void recovery_that_cannot_pin_a_pool_is_put_off(void **state)
+{
+    shoal_executor *executor = open_executor(*state, NULL);
+    shoal_pool *pool = risky_pool(executor, false, false);
+    shoal_binding output;
+    shoal_run run;
+    pid_t worker = start_held_run(pool, &output, &run);
+    shoal_peer dead = atomic_load(&executor->view.members[0].peer);
+    size_t count = use_up_pins(pool);
+
+    child_kill(worker);
+    assert_status(executor_kind.recover(&executor->object, dead), SHOAL_ERR_LIMIT);
+    release_pins(pool, count);
+    assert_ok(shoal_domain_recover(*state));
+    assert_error(shoal_pool_wait(pool, run, 0, NULL), SHOAL_ERR_PEER_DIED, "node 'risky'");
+    shoal_pool_close(pool);
+    close_executor(*state, executor);
+}
+
+static void runs_end_when_there_is_no_room_for_a_pin(void **state)
+{
+    shoal_executor *executor = open_executor(*state, NULL);
+    shoal_pool *pool = risky_pool(executor, false, false);
+    shoal_worker *worker = open_worker(executor, 1);
+    shoal_run held = submit(pool, NULL), run;
+    size_t count;
+
+    take(worker, "risky");
+    count = use_up_pins(pool);
+    assert_ok(shoal_pool_cancel(pool, run = submit(pool, NULL)));
+    assert_status(shoal_pool_wait(pool, run, 0, NULL), SHOAL_CANCELLED);
+    assert_ok(shoal_pool_abandon(pool, submit(pool, NULL)));
+    assert_int_equal(counts(executor).active, 1);
+    run = submit(pool, NULL);
+    shoal_worker_close(worker);
+    assert_status(shoal_pool_wait(pool, held, 0, NULL), SHOAL_ERR_PEER_DIED);
+    assert_status(shoal_pool_wait(pool, run, 0, NULL), SHOAL_ERR_NOT_FOUND);
+    release_pins(pool, count);
+    shoal_pool_close(pool);
+    close_executor(*state, executor);
+}
+
+static void a_stopped_creator_does_not_hide_its_pool_from_workers(void **state)
+{
+    shoal_executor *executor = open_executor(*state, NULL);
+    shoal_worker *worker = open_worker(executor, 1);
+    shoal_pool *created, *opened;
+    shoal_run run;
+
+    assert_idle(worker);
+    created = trivial_pool(executor, "new", 1);
+    /* Back to just after it was published. */
+    atomic_fetch_sub(&executor->view.header->roster, 1);
+    atomic_store(&created->view.header->announced, false);
+    assert_ok(shoal_pool_open(executor, "new", &opened));
+    run = submit(opened, NULL);
+    drain(worker);
+    assert_ok(shoal_pool_wait(opened, run, 0, NULL));
+    shoal_worker_close(worker);
+    shoal_pool_close(opened);
+    shoal_pool_close(created);
+    close_executor(*state, executor);
+}
+
 static void submit_and_park(void *turn)
 {
     shoal_domain *domain = join_test_domain();
@@ -343,6 +448,10 @@ int main(void)
         domain_test(a_node_that_kills_every_worker_is_given_up),
         domain_test(a_stopped_worker_holds_up_its_own_run_and_is_named),
         domain_test(an_event_loop_learns_of_a_death),
+        domain_test(a_loop_that_only_polls_learns_of_a_death),
+        domain_test(recovery_that_cannot_pin_a_pool_is_put_off),
+        domain_test(runs_end_when_there_is_no_room_for_a_pin),
+        domain_test(a_stopped_creator_does_not_hide_its_pool_from_workers),
         domain_test(a_dead_submitters_runs_are_reclaimed),
         domain_test(deleting_by_name_ends_the_runs),
         domain_test(a_forked_child_disturbs_nothing),

@@ -278,6 +278,29 @@ static void a_run_allocates_nothing_in_steady_state(void **state)
     close_executor(*state, executor);
 }
 
+static void a_tensor_may_be_empty(void **state)
+{
+    shoal_executor *executor = open_executor(*state, NULL);
+    shoal_worker *worker = open_worker(executor, 1);
+    shoal_binding output = {.name = "y"};
+    shoal_graph *graph = new_graph(true);
+    shoal_pool *pool;
+    shoal_run run;
+
+    TENSOR(graph, "t", FLOATS(0));
+    TENSOR(graph, "y", FLOATS(0));
+    NODE(graph, "a", .function = "sum", WRITES("t"));
+    NODE(graph, "b", .function = "sum", READS("t"), WRITES("y"));
+    pool = pool_of(executor, "empty", graph, 1, SHOAL_OPTIONS(pool, .copy_within_workers = true));
+    assert_ok(shoal_pool_submit(pool, &output, 1, NULL, 0, &run));
+    drain(worker);
+    assert_ok(shoal_pool_wait(pool, run, 0, NULL));
+    assert_ramp(output.tensor, 0, 0, 0);
+    shoal_worker_close(worker);
+    shoal_pool_close(pool);
+    close_executor(*state, executor);
+}
+
 static void a_trace_has_each_node_on_its_workers_track(void **state)
 {
     static const char *const names[] = {"first", "se\"cond\\"};
@@ -333,6 +356,7 @@ int main(void)
         domain_test(an_existing_tensor_becomes_an_output),
         domain_test(a_full_domain_fails_the_run_and_no_more),
         domain_test(a_run_allocates_nothing_in_steady_state),
+        domain_test(a_tensor_may_be_empty),
         domain_test(a_trace_has_each_node_on_its_workers_track),
     };
 
