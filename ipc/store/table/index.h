@@ -65,7 +65,8 @@ HOT_INLINE uint32_t home_bucket(uint64_t hash, uint32_t buckets)
 {
     uint32_t half = 1U << top_bit(buckets), number = (uint32_t)hash & (2 * half - 1);
 
-    return number < buckets ? number : number - half;
+    /* No branch, which would go either way at random. */
+    return number - (half & -(uint32_t)(number >= buckets));
 }
 
 /* A bit for each slot that has this tag. The loads pair with set_tag(). */
