@@ -1,8 +1,9 @@
 /*
  * Which nodes are ancestors of which. No way is known to answer any number of such questions in
- * linear time, so there are three steps. The first two are linear, and settle a parent, and an
- * ancestor in the tree that joins each node to its latest parent. What is left takes one pass for
- * every 64 ancestors asked about, over just the nodes that lie between.
+ * linear time, so there are two steps. The first is linear. It joins each node to its deepest
+ * parent, which makes a tree of longest paths, and settles a parent, an ancestor in that tree, and
+ * one that feeds into it from the side. What is left takes one pass for every 64 ancestors asked
+ * about, over just the nodes that lie between.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -11,19 +12,32 @@
 
 /* A node's descendants in the tree are numbered from `first`, itself, to `first + size - 1`. */
 struct branch {
-    uint32_t parent, first, size, used;
+    uint32_t parent, depth, first, size, used;
+    uint32_t heir; /* its child in the graph that has the most below it in the tree; 0: none */
 };
+
+static bool is_within(const struct branch *tree, uint32_t top, uint32_t node)
+{
+    return tree[node].first - tree[top].first < tree[top].size;
+}
 
 static void grow_tree(const struct plan *plan, struct branch *tree)
 {
     uint32_t roots = 0;
 
-    for (uint32_t node = plan_sink(plan) + 1; node--;) {
+    for (uint32_t node = 0; node <= plan_sink(plan); node++) {
         tree[node].parent = NONE;
+        for_each_in(plan->links, plan->nodes[node].parents, parent)
+            if (tree[*parent].depth >= tree[node].depth) {
+                tree[node].parent = *parent;
+                tree[node].depth = tree[*parent].depth + 1;
+            }
+    }
+    for (uint32_t node = plan_sink(plan) + 1; node--;) {
         tree[node].size++;
         for_each_in(plan->links, plan->nodes[node].parents, parent)
-            if (tree[node].parent == NONE || *parent > tree[node].parent)
-                tree[node].parent = *parent;
+            if (!tree[*parent].heir || tree[node].size > tree[tree[*parent].heir].size)
+                tree[*parent].heir = node;
         if (tree[node].parent != NONE)
             tree[tree[node].parent].size += tree[node].size;
     }
@@ -61,8 +75,10 @@ static void answer_quickly(const struct plan *plan, struct branch *tree, struct 
         if (asked == questions || asked[-1].node != asked->node)
             for_each_in(plan->links, plan->nodes[asked->node].parents, parent)
                 tree[*parent].used = asked->node;
-        asked->yes = above->used == asked->node ||
-                     tree[asked->node].first - above->first - 1 < above->size - 1;
+        asked->yes =
+            above->used == asked->node ||
+            (asked->ancestor != asked->node && is_within(tree, asked->ancestor, asked->node)) ||
+            (above->heir && is_within(tree, above->heir, asked->node));
     }
 }
 

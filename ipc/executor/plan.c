@@ -1,4 +1,4 @@
-/* From a graph to a plan, in linear time and with no recursion. */
+/* From a graph to a plan, with no recursion, and in linear time but for what ancestry.c says. */
 #include "ipc/executor/plan.h"
 
 #include <stdlib.h>

@@ -1,5 +1,7 @@
 /* Building, validating, planning and drawing graphs. */
+#include <jansson.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "tests/ipc/executor/fixture.h"
 
@@ -151,6 +153,29 @@ static void a_chain_has_two_buffers_and_one_for_its_output(void **state)
     shoal_graph_close(graph);
 }
 
+#define WIDTH 100
+
+/* Layers, each node after three of the layer before. The second half reads from the first. */
+static void a_mesh_of_a_hundred_thousand_nodes_is_judged_exactly(void **state)
+{
+    shoal_graph *graph = new_graph(false);
+    uint64_t random = 1;
+
+    (void)state;
+    for (int i = 0; i < LONG; i++) {
+        int above = i - i % WIDTH - WIDTH, far = LONG - 1 - i + (int)random_below(&random, WIDTH);
+
+        NODE(graph, numbered('n', i).text, .function = "sum", WRITES(numbered('t', i).text),
+             AFTER(above < 0 ? NULL : numbered('n', i - WIDTH).text,
+                   numbered('n', above + (i + 1) % WIDTH).text,
+                   numbered('n', above + (i + 10) % WIDTH).text),
+             READS(i > LONG / 2 + 20 * WIDTH ? numbered('t', far).text : NULL));
+    }
+    assert_ok(shoal_graph_validate(graph));
+    NODE(graph, "stray", AFTER("n50000"), READS("t0", "t49902"));
+    assert_invalid(graph, "node 'stray' reads tensor 't49902'");
+}
+
 #define SOME 300
 
 /* Enough nodes for several passes of 64 ancestors. */
@@ -214,6 +239,48 @@ static void names_stay_text_in_graphviz(void **state)
     shoal_graph_close(graph);
 }
 
+static void lay_out(void *unused)
+{
+    (void)unused;
+    execlp("dot", "dot", "-Tjson", "-o", sandbox_path("json"), sandbox_path("dot"), NULL);
+    _exit(CHILD_SKIPS);
+}
+
+static void graphviz_draws_each_name_as_it_is(void **state)
+{
+    static const char *const names[] = {
+        "a\"]; n9 [x", "\\N\\G\\l\\n", "ends in \\", "&lt;&#65;&", "<b>bold</b>",
+        "{a|b}",       "größe 模型",   "%s%n",       "/* # //",    "a -> b",
+    };
+    shoal_graph *graph = new_graph(false);
+    json_t *drawing, *objects;
+    FILE *file;
+    char *text;
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        NODE(graph, names[i], AFTER(i ? names[i - 1] : NULL), WRITES(names[i]));
+    assert_ok(shoal_graph_to_dot(graph, &text));
+    shoal_graph_close(graph);
+    assert_non_null(file = fopen(sandbox_path("dot"), "w"));
+    assert_that(fputs(text, file) >= 0 && !fclose(file));
+    free(text);
+    child_join(child_start(lay_out, NULL));
+
+    assert_non_null(drawing = json_load_file(sandbox_path("json"), 0, NULL));
+    objects = json_object_get(drawing, "objects");
+    assert_int_equal(json_array_size(objects), 2 * ARRAY_SIZE(names));
+    assert_int_equal(json_array_size(json_object_get(drawing, "edges")), 2 * ARRAY_SIZE(names) - 1);
+    for (size_t i = 0; i < json_array_size(objects); i++) {
+        json_t *steps = json_object_get(json_array_get(objects, i), "_ldraw_");
+        json_t *last = json_array_get(steps, json_array_size(steps) - 1);
+
+        assert_string_equal(json_string_value(json_object_get(last, "text")),
+                            names[i % ARRAY_SIZE(names)]);
+    }
+    json_decref(drawing);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -221,8 +288,10 @@ int main(void)
         cmocka_unit_test(a_refused_addition_changes_nothing),
         cmocka_unit_test(a_hundred_thousand_nodes_need_next_to_no_stack),
         cmocka_unit_test(a_chain_has_two_buffers_and_one_for_its_output),
+        cmocka_unit_test(a_mesh_of_a_hundred_thousand_nodes_is_judged_exactly),
         cmocka_unit_test(ancestry_agrees_with_the_transitive_closure),
         cmocka_unit_test(names_stay_text_in_graphviz),
+        sandbox_test(graphviz_draws_each_name_as_it_is),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
