@@ -129,7 +129,8 @@ static int publish(shoal_worker *worker, size_t index, hold_ref hold)
     }
     if (ref_number(old))
         hold_discard(heap, old);
-    if (!cas64(word, old, hold))
+    /* It may also have ended, and been cleared out, since that look. */
+    if (!cas64(word, old, hold) || run_has_failed(worker->flow.record, worker->flow.run))
         hold_discard(heap, hold);
     return 0;
 }
