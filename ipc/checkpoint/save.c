@@ -4,8 +4,7 @@
 
 #include "ipc/checkpoint/file/header.h"
 #include "ipc/checkpoint/file/write.h"
-#include "ipc/checkpoint/saver.h"
-#include "shm/base/copy.h"
+#include "ipc/checkpoint/own_tensors.h"
 #include "shm/base/options.h"
 
 struct shoal_save {
@@ -33,61 +32,6 @@ static int add_metadata(struct manifest *manifest, const shoal_save_options *opt
         *terms += hash_bytes(pairs[i].key, strlen(pairs[i].key), 1);
     }
     return header_measure(manifest, IMAGE_ALIGNMENT, &bytes);
-}
-
-static int check_tensors(const shoal_save_options *options, uint64_t *terms)
-{
-    for (size_t i = 0; i < options->tensor_count; i++) {
-        const shoal_named_tensor *tensor = options->tensors ? &options->tensors[i] : NULL;
-        uint64_t bytes;
-        int rc;
-
-        if (!tensor || !tensor->name || !*tensor->name || strlen(tensor->name) > SHOAL_MAX_NAME)
-            return fail(SHOAL_ERR_INVALID, "tensor %zu needs a name of 1 to %d bytes", i,
-                        SHOAL_MAX_NAME);
-        if ((rc =
-                 tensor_measure(tensor->info.dtype, tensor->info.ndim, tensor->info.shape, &bytes)))
-            return fail_within(rc, "tensor '%s'", tensor->name);
-        if (bytes != tensor->info.bytes || (bytes && !tensor->info.data))
-            return fail(SHOAL_ERR_SHAPE, "tensor '%s' takes %" PRIu64 " bytes, but has %zu",
-                        tensor->name, bytes, tensor->info.data ? tensor->info.bytes : 0);
-        for (size_t j = 0; j < i; j++)
-            if (!strcmp(options->tensors[j].name, tensor->name))
-                return fail(SHOAL_ERR_INVALID, "tensor '%s' is given twice", tensor->name);
-        *terms += hash_bytes(tensor->name, strlen(tensor->name), 2);
-    }
-    return 0;
-}
-
-/* Whether it can lie before everything else in the file, and leave all that aligned. */
-static bool goes_in_front(const shoal_named_tensor *tensor)
-{
-    return tensor->info.bytes && tensor->info.bytes % sizeof(uint64_t) == 0;
-}
-
-/* Most go straight into the snapshot, so that they are copied once. */
-static int add_tensors(struct saver *saver)
-{
-    const shoal_save_options *options = &saver->options;
-    uint64_t front = 0;
-    int rc;
-
-    for (size_t i = 0; !options->in_place && i < options->tensor_count; i++)
-        front += goes_in_front(&options->tensors[i]) ? options->tensors[i].info.bytes : 0;
-    if (front && snapshot_reserve(saver->domain, &saver->snapshot, front, 0))
-        front = 0;
-    for (size_t i = 0; i < options->tensor_count; i++) {
-        const shoal_named_tensor *tensor = &options->tensors[i];
-        bool direct = front && goes_in_front(tensor);
-
-        if (direct)
-            copy_past_cache(saver->snapshot.data + saver->outline.front, tensor->info.data,
-                            tensor->info.bytes);
-        if ((rc = outline_add_tensor(&saver->outline, tensor, direct ? FROM_SNAPSHOT : FROM_PRIVATE,
-                                     options->in_place)))
-            return rc;
-    }
-    return 0;
 }
 
 static bool has_just_ended(const shoal_domain *domain, uint64_t step)
@@ -224,7 +168,7 @@ static int start(struct saver *saver, uint64_t terms, uint64_t *serial)
     saver->holds_cut = !rc;
     *serial = saver->serial = save_entry_open(domain, saver->request, terms);
     if (!rc && !(rc = cut_check_target(domain)))
-        rc = add_tensors(saver);
+        rc = own_tensors_add(saver);
     return saver_launch(saver, rc);
 }
 
@@ -288,7 +232,7 @@ static int prepare(struct saver *saver, const char *directory, uint64_t step,
         options->timeout = DEFAULT_PATIENCE;
     *terms = saver->request.scope;
     if ((rc = add_metadata(&saver->outline.manifest, options, terms)) ||
-        (rc = check_tensors(options, terms)))
+        (rc = own_tensors_check(options, terms)))
         return saver_fail(saver, rc);
     return 0;
 }

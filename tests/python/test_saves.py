@@ -213,6 +213,7 @@ def test_a_save_in_place_keeps_the_tensors_that_it_borrows(dom, tmp_path):
         ({"tensors": {1: numpy.ones(1)}}, TypeError, "must be str"),
         ({"tensors": {"a": numpy.ones(1), "b": [1]}}, TypeError, "list"),
         ({"tensors": {"t": numpy.ones(1, complex)}}, shoal.DtypeError, "format"),
+        ({"tensors": {"é": b"", "z": b"", "\udcc3\udca9": b""}}, ValueError, "given twice"),
         ({"in_place": True, "keep_in_memory": True}, ValueError, "no snapshot"),
     ],
 )
