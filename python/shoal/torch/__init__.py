@@ -4,6 +4,7 @@ from shoal.torch._embedding import Embedding, EmbeddingBag
 from shoal.torch._fused import FusedOptimizer
 from shoal.torch._group import ProcessGroup
 from shoal.torch._loader import DataLoader, WorkerError
+from shoal.torch._save import load, save
 from shoal.torch._share import Follower, publish, share
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "FusedOptimizer",
     "ProcessGroup",
     "WorkerError",
+    "load",
     "publish",
+    "save",
     "share",
 ]
