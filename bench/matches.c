@@ -38,6 +38,11 @@ extern const struct contender python_shoal, python_rival, python_shoal_ranks, py
 #define PYTHON_MATCH(...) SCRIPTED(python_shoal, python_rival, __VA_ARGS__)
 #define PYTHON_RANKS_MATCH(...) SCRIPTED(python_shoal_ranks, python_rival_ranks, __VA_ARGS__)
 
+/* One interpreter again, which saves the state of --state in a folder on --disk. */
+extern const struct contender python_shoal_disk, python_rival_disk;
+#define PYTHON_STATE_MATCH(...) \
+    SCRIPTED(python_shoal_disk, python_rival_disk, __VA_ARGS__, .pairs = 7, .threaded = true)
+
 /* On the state of --state, whose rounds are long. */
 #define STATE_MATCH(name, case_label, ours, against, theirs, taking_part)           \
     {                                                                               \
@@ -103,6 +108,8 @@ const struct match matches[] = {
     PYTHON_MATCH(torch_embedding, "bags of 16", THROUGHPUT, "fbgemm", .items = TABLE_BATCH),
     PYTHON_MATCH(torch_loader, "256x32", LATENCY, "torch", .bytes = 32 * KiB),
     PYTHON_MATCH(torch_loader, "64x3x224x224", LATENCY, "torch", .bytes = 37632 * KiB),
+    PYTHON_STATE_MATCH(torch_save, "kept stager", LATENCY, "torch"),
+    PYTHON_STATE_MATCH(torch_save, "defaults", LATENCY, "torch"),
     MATCH(crowd, "8 : 2", THROUGHPUT, "shoal", crowd_of_two, .items = CROWD_JOBS, .variant = 8),
     MATCH(crowd, "32 : 2", THROUGHPUT, "shoal", crowd_of_two, .items = CROWD_JOBS, .variant = 32),
     MATCH(crowd, "128 : 2", THROUGHPUT, "shoal", crowd_of_two, .items = CROWD_JOBS, .variant = 128),

@@ -14,6 +14,7 @@
 #include "bench/bench.h"
 #include "bench/rivals/network.h"
 #include "bench/runner/worker.h"
+#include "bench/state.h"
 
 static int cpus[2];
 static FILE *script;
@@ -24,6 +25,12 @@ static void launch(const struct match *match)
     enter_private_network();
     setenv("GLOO_SOCKET_IFNAME", "lo", 1);
     launch_workers(match);
+}
+
+static void launch_with_disk(const struct match *match)
+{
+    choose_cpus(cpus);
+    disk_launch(match);
 }
 
 /* iceoryx2 cannot keep its memory in the scratch folder, so it puts that name before its files'. */
@@ -132,3 +139,13 @@ const struct contender python_shoal_ranks = {
     .delegates = true, .launch = launch, .setup = shoal_rank, .run = run_script};
 const struct contender python_rival_ranks = {
     .delegates = true, .launch = launch, .setup = rival_rank, .run = run_script, .sweep = sweep};
+const struct contender python_shoal_disk = {.delegates = true,
+                                            .launch = launch_with_disk,
+                                            .setup = shoal_alone,
+                                            .run = run_alone,
+                                            .sweep = disk_sweep};
+const struct contender python_rival_disk = {.delegates = true,
+                                            .launch = launch_with_disk,
+                                            .setup = rival_alone,
+                                            .run = run_alone,
+                                            .sweep = disk_sweep};
