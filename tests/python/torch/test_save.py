@@ -185,6 +185,22 @@ def test_training_resumes_bit_for_bit(again):
     assert_same(second[0].state_dict(), first[0].state_dict())
 
 
+def test_shared_modules_and_embeddings_are_saved_by_value(tmp_path):
+    def build(domain):
+        table = domain.hash_table("words", dim=4, optimizer=shoal.Adagrad(lr=0.1))
+        dense = shoal.torch.share(nn.Linear(4, 1), domain, "dense")
+        return nn.Sequential(shoal.torch.Embedding(table), dense)
+
+    ids = torch.tensor([3, 2**40])
+    with shoal.open() as first, shoal.open() as second:
+        model, other = build(first), build(second)
+        model(ids).sum().backward()
+        save([model.state_dict(), model[1].weight], tmp_path)
+        state, weight = load(tmp_path)
+        other.load_state_dict(state)
+        assert torch.equal(other(ids), model(ids)) and torch.equal(weight, model[1].weight)
+
+
 def test_files_go_both_ways_with_the_safetensors_package(tmp_path):
     state = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)).bfloat16().state_dict()
     save(state, tmp_path, step=5, metadata={"note": "hello"}).wait()
@@ -225,6 +241,16 @@ def test_map_location(tmp_path):
         assert load(tmp_path, place)["w"].is_meta
     for place in {"cuda:0": "meta"}, lambda storage, _: storage, lambda *_: None:
         assert_same(load(tmp_path, map_location=place), state)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a host without a GPU")
+def test_a_gpus_checkpoint_needs_map_location_elsewhere(dom, tmp_path):
+    save(torch.ones(2), tmp_path).wait()
+    text = shoal.Checkpoint(tmp_path).metadata["shoal.torch"].replace('"cpu"', '"cuda:1"')
+    dom.save(tmp_path, 1, tensors={"tensor": torch.rand(2)}, metadata={"shoal.torch": text}).wait()
+    with pytest.raises(shoal.InvalidError, match="cuda:1.*map_location"):
+        load(tmp_path)
+    assert_same(load(tmp_path, {"cuda:1": "cpu"}), load(tmp_path, "cpu"))
 
 
 def test_what_needs_pickle_is_refused_and_loses_nothing(tmp_path):
