@@ -17,6 +17,21 @@ def usage():
     return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), mappings
 
 
+def use_the_store(dom):
+    with shoal.scope("s", initializer=shoal.init.Normal()), shoal.scope("u", unique=True):
+        table = dom.hash_table("t", 2, optimizer=shoal.Adam(), admission=shoal.admit.Unlisted([9]))
+        variable = dom.variable("v", shape=(2, 2), optimizer=shoal.Adam())
+    table.apply_gradients([1, 2], table.lookup([1, 2], counts=[1, 1]))
+    table.apply_pooled([1], [0], table.pool([1], [0], weights=[2]))
+    table.slot("m").snapshot(), table.child("c").erase([1]), table.evict(l2_threshold=1), 1 in table
+    variable.apply_gradients([1], variable.slot("m").gather([1]))
+    variable.publish(), variable.latest(), variable.shards(), dom.variables(), dom.hash_tables()
+    pickle.loads(pickle.dumps([table, variable[1:]]))
+    for failure in lambda: table.pool([1], [2]), lambda: variable.gather([2]):
+        with contextlib.suppress(shoal.Error):
+            failure()
+
+
 def epoch(dom):
     array = np.arange(6.0)
     with dom.ring("r") as ring, dom.rendezvous() as rendezvous, dom.group("g", 0, 1) as group:
@@ -42,6 +57,7 @@ def epoch(dom):
             with contextlib.suppress(shoal.Error):
                 failure()
     dom.delete("q")
+    use_the_store(dom)
 
 
 def test_nothing_grows_over_a_thousand_epochs(dom):

@@ -104,6 +104,20 @@ def test_saving_and_copying_take_the_values():
     assert pickle.loads(pickle.dumps(torch.arange(3))).tolist() == [0, 1, 2]
 
 
+def test_a_checkpoint_has_the_parameters_and_the_tables(tmp_path):
+    def make(dom):
+        embedding = Embedding(dom.hash_table("t", 4, optimizer=shoal.Adagrad(0.1)))
+        return share(nn.Sequential(embedding, network()), dom)
+
+    with shoal.open() as old, shoal.open() as new:
+        trained, fresh = make(old), make(new)
+        train(trained[1], torch.optim.SGD(trained.parameters(), 0.1), trained[0])
+        publish(trained)
+        old.save(tmp_path, step=3).wait()
+        assert new.restore(tmp_path) == 3
+        assert_close(fresh.state_dict(), trained.state_dict(), rtol=0, atol=0)
+
+
 def fill(model, value):
     for tensor in model.state_dict().values():
         tensor.fill_(value)
