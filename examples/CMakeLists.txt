@@ -9,6 +9,7 @@ if(NOT ZLIB_FOUND OR NOT SHOAL_OPENBLAS_FOUND)
 endif()
 
 add_subdirectory(common)
+add_subdirectory(pipeline)
 add_subdirectory(serve)
 add_subdirectory(train)
 add_subdirectory(word2vec)

@@ -38,6 +38,11 @@ static struct layer output_layer(const struct dataset *data)
     return (struct layer){HIDDEN, data->classes, biases_of(hidden_layer(data)) + HIDDEN};
 }
 
+size_t network_hidden_size(const struct dataset *data)
+{
+    return output_layer(data).offset;
+}
+
 size_t network_size(const struct dataset *data)
 {
     return biases_of(output_layer(data)) + data->classes;
@@ -76,13 +81,14 @@ static void apply(struct layer layer, const float *weights, const float *in, siz
                 stride, weights + layer.offset, layer.inputs, 1, out, layer.outputs);
 }
 
+/* `gradient` is the layer's own part. */
 static void differentiate(struct layer layer, const float *in, size_t stride, const float *error,
                           size_t count, float *gradient)
 {
-    float *biases = gradient + biases_of(layer);
+    float *biases = gradient + layer.inputs * layer.outputs;
 
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, layer.outputs, layer.inputs, count, 1,
-                error, layer.outputs, in, stride, 0, gradient + layer.offset, layer.inputs);
+                error, layer.outputs, in, stride, 0, gradient, layer.inputs);
     memset(biases, 0, layer.outputs * sizeof(float));
     for (size_t i = 0; i < count; i++)
         for (size_t j = 0; j < layer.outputs; j++)
@@ -144,27 +150,42 @@ static float cross_entropy(float *scores, size_t classes, size_t label)
     return margin + logf(sum);
 }
 
-void network_gradient(const struct dataset *data, const float *weights, const float *samples,
-                      size_t count, float *gradient)
+void network_loss(const struct dataset *data, const float *samples, size_t count, float *scores,
+                  float *totals)
 {
-    struct layer output = output_layer(data);
-    float *totals = gradient + network_size(data);
-
-    forward(data, weights, samples, count);
     totals[TOTAL_SAMPLES] = (float)count;
     totals[TOTAL_LOSS] = 0;
     for (size_t i = 0; i < count; i++)
-        totals[TOTAL_LOSS] += cross_entropy(scratch.scores + i * data->classes, data->classes,
-                                            label_of(data, samples, i));
+        totals[TOTAL_LOSS] +=
+            cross_entropy(scores + i * data->classes, data->classes, label_of(data, samples, i));
+}
 
-    differentiate(output, scratch.hidden, HIDDEN, scratch.scores, count, gradient);
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, count, HIDDEN, data->classes, 1,
-                scratch.scores, data->classes, weights + output.offset, HIDDEN, 0,
-                scratch.hidden_error, HIDDEN);
+void network_output_backward(const struct dataset *data, const float *weights, const float *hidden,
+                             const float *error, size_t count, float *gradient, float *hidden_error)
+{
+    struct layer output = output_layer(data);
+
+    differentiate(output, hidden, HIDDEN, error, count, gradient);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, count, HIDDEN, data->classes, 1, error,
+                data->classes, weights + output.offset, HIDDEN, 0, hidden_error, HIDDEN);
     for (size_t i = 0; i < count * HIDDEN; i++)
-        scratch.hidden_error[i] = scratch.hidden[i] > 0 ? scratch.hidden_error[i] : 0;
-    differentiate(hidden_layer(data), samples, data->pixels + 1, scratch.hidden_error, count,
-                  gradient);
+        hidden_error[i] = hidden[i] > 0 ? hidden_error[i] : 0;
+}
+
+void network_hidden_backward(const struct dataset *data, const float *samples,
+                             const float *hidden_error, size_t count, float *gradient)
+{
+    differentiate(hidden_layer(data), samples, data->pixels + 1, hidden_error, count, gradient);
+}
+
+void network_gradient(const struct dataset *data, const float *weights, const float *samples,
+                      size_t count, float *gradient)
+{
+    forward(data, weights, samples, count);
+    network_loss(data, samples, count, scratch.scores, gradient + network_size(data));
+    network_output_backward(data, weights, scratch.hidden, scratch.scores, count,
+                            gradient + network_hidden_size(data), scratch.hidden_error);
+    network_hidden_backward(data, samples, scratch.hidden_error, count, gradient);
 }
 
 /* It does not depend on the number of epochs, so a run that is extended matches a longer one. */
@@ -176,10 +197,10 @@ static float learning_rate(uint64_t step, unsigned trainers)
     return (float)(LEARNING_RATE / (1 + age * age) * unbias);
 }
 
-void network_update(const struct dataset *data, const struct model *model, const float *gradient,
+void network_update(const struct model *model, const float *gradient, const float *totals,
                     uint64_t step, unsigned trainers, size_t begin, size_t end)
 {
-    float per_sample = 1 / gradient[network_size(data) + TOTAL_SAMPLES];
+    float per_sample = 1 / totals[TOTAL_SAMPLES];
     float rate = learning_rate(step, trainers);
     float *restrict weights = model->weights;
     float *restrict mean = model->mean;

@@ -21,6 +21,8 @@ struct model {
 };
 
 size_t network_size(const struct dataset *data);
+/* The hidden layer's part of those arrays. The output layer's follows it. */
+size_t network_hidden_size(const struct dataset *data);
 
 /* Also confines OpenBLAS to the calling thread; call it once, before any fork. */
 void network_setup(const struct dataset *data);
@@ -35,12 +37,24 @@ void network_scores(const struct dataset *data, const float *weights, const floa
                     size_t count, float *scores);
 size_t network_best_class(const float *scores, size_t classes);
 
-/* The gradient and the totals, summed over at most BATCH_SIZE samples from dataset_sample(). */
+/*
+ * The backward pass, stage by stage, for `count` samples from dataset_sample(). The first replaces
+ * the scores with their error. Each of the others writes its own layer's part of the gradient.
+ */
+void network_loss(const struct dataset *data, const float *samples, size_t count, float *scores,
+                  float *totals);
+void network_output_backward(const struct dataset *data, const float *weights, const float *hidden,
+                             const float *error, size_t count, float *gradient,
+                             float *hidden_error);
+void network_hidden_backward(const struct dataset *data, const float *samples,
+                             const float *hidden_error, size_t count, float *gradient);
+
+/* Both passes: the gradient and the totals, summed over at most BATCH_SIZE samples. */
 void network_gradient(const struct dataset *data, const float *weights, const float *samples,
                       size_t count, float *gradient);
 
 /* Applies step number `step`, counted from 0, to the weights from `begin` up to `end`. */
-void network_update(const struct dataset *data, const struct model *model, const float *gradient,
+void network_update(const struct model *model, const float *gradient, const float *totals,
                     uint64_t step, unsigned trainers, size_t begin, size_t end);
 
 double network_test_accuracy(const struct dataset *data, const float *weights);

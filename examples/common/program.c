@@ -4,10 +4,13 @@
 #include <err.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <shoal/core.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
+
+static bool parent_handles_deaths;
 
 uint64_t argument_number(const char *what, const char *text, uint64_t low, uint64_t high)
 {
@@ -42,4 +45,17 @@ pid_t process_fork(const char *name)
         _exit(1);
     prctl(PR_SET_NAME, name);
     return 0;
+}
+
+void check(int status)
+{
+    while ((status == SHOAL_ERR_PEER_DIED || status == SHOAL_ERR_TORN) && parent_handles_deaths)
+        pause();
+    if (status != SHOAL_OK)
+        errx(1, "%s", shoal_last_error());
+}
+
+void check_leaves_deaths_to_parent(void)
+{
+    parent_handles_deaths = true;
 }

@@ -1,4 +1,4 @@
-/* What each example needs as a program: reading its arguments, and starting its processes. */
+/* What each example needs as a program: reading its arguments, starting processes, failing. */
 #pragma once
 
 #include <stdint.h>
@@ -12,3 +12,9 @@ const char *argument_folder(const char *what, const char *text);
 
 /* fork() that exits if it fails. The child has `name` in ps, and is killed when its parent ends. */
 pid_t process_fork(const char *name);
+
+/* Ends the process with Shoal's message unless `status` is SHOAL_OK. */
+void check(int status);
+
+/* From now on, check() answers a peer's death by waiting for the parent to end this process. */
+void check_leaves_deaths_to_parent(void);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "program.h"
 #include "serve.h"
 
 static const char help[] =

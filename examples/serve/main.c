@@ -8,7 +8,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "program.h"
 #include "serve.h"
 
 #define MAX_DEATHS_A_SECOND 10 /* of one child; more mean that it cannot run at all */
@@ -24,12 +23,6 @@ static struct child {
 
 static const char *domain_name;
 static sigset_t awaited;
-
-void check(int status)
-{
-    if (status != SHOAL_OK)
-        errx(1, "%s", shoal_last_error());
-}
 
 static void join_and_run(void (*run)(const struct process *), struct process process,
                          const char *domain)

@@ -11,6 +11,7 @@
 #include <shoal/shoal.h>
 
 #include "network.h"
+#include "program.h"
 
 #define REGISTRY "models"
 #define EXECUTOR "executor"
@@ -45,6 +46,3 @@ void stages_create_pool(shoal_domain *domain, const struct dataset *data);
 void stages_work(const struct process *process);
 void server_run(const struct process *process);
 void client_run(const struct process *process);
-
-/* Ends the process with Shoal's message unless `status` is SHOAL_OK. */
-void check(int status);

@@ -1,11 +1,8 @@
 #include "flags.h"
 
 #include <err.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "program.h"
 
 #define MAX_EPOCHS 1000000
 
@@ -15,16 +12,7 @@ static const char help[] =
     "Trains a perceptron with loader and trainer processes that share memory through Shoal.\n"
     "Kill any of them: the result depends only on the data, --seed, --trainers and --epochs.\n"
     "\n"
-    "  --data DIR        a folder of IDX files, gzipped or not; DIR/PREFIX picks one of several\n"
-    "                    sets (default " DEFAULT_DATA ")\n"
-    "  --loaders N       processes that build batches, 1 to 64 (default 2)\n"
-    "  --trainers N      processes that compute gradients, 1 to 64 (default 2)\n"
-    "  --epochs N        passes over the training set (default 10)\n"
-    "  --seed N          decides the first weights and the order of samples (default 1)\n"
-    "  --checkpoint DIR  save there after each epoch and on SIGTERM, and resume from there\n"
-    "  --save-every S    also save every S seconds, such as 30 or 0.5\n"
-    "  -h, --help        print this\n"
-    "\n"
+    "  --trainers N      processes that compute gradients, 1 to 64 (default 2)\n" JOB_HELP "\n"
     "Under `shoal run -n N`, each rank runs one trainer and --loaders loaders.\n"
     "\n"
     "example: shoal-train --trainers 2 --epochs 20 --checkpoint ckpt\n";
@@ -56,23 +44,11 @@ static void read_launch(struct flags *flags)
     flags->rank = argument_number("RANK", rank, 0, ranks - 1);
 }
 
-void flags_parse(int argc, char **argv, struct flags *flags)
+int flags_next(int argc, char **argv, const struct option *options, struct flags *flags)
 {
-    static const struct option options[] = {
-        {"data", required_argument, NULL, 'd'},
-        {"loaders", required_argument, NULL, 'l'},
-        {"trainers", required_argument, NULL, 't'},
-        {"epochs", required_argument, NULL, 'e'},
-        {"seed", required_argument, NULL, 's'},
-        {"checkpoint", required_argument, NULL, 'c'},
-        {"save-every", required_argument, NULL, 'S'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
-    int option;
+    for (;;) {
+        int option = getopt_long(argc, argv, "h", options, NULL);
 
-    *flags = (struct flags){.data = DEFAULT_DATA, .loaders = 2, .epochs = 10, .seed = 1};
-    while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
         switch (option) {
         case 'd':
             flags->data = argument_folder("--data", optarg);
@@ -83,9 +59,6 @@ void flags_parse(int argc, char **argv, struct flags *flags)
         case 'l':
             flags->loaders = argument_number("--loaders", optarg, 1, MAX_WORKERS);
             break;
-        case 't':
-            flags->trainers = argument_number("--trainers", optarg, 1, MAX_WORKERS);
-            break;
         case 'e':
             flags->epochs = argument_number("--epochs", optarg, 1, MAX_EPOCHS);
             break;
@@ -95,17 +68,34 @@ void flags_parse(int argc, char **argv, struct flags *flags)
         case 'S':
             flags->save_every = seconds("--save-every", optarg);
             break;
-        case 'h':
-            fputs(help, stdout);
-            exit(0);
-        default:
+        case '?':
             errx(2, "--help lists the options");
+        case -1:
+            if (optind < argc)
+                errx(2, "unexpected argument '%s'; --help lists the options", argv[optind]);
+            if (flags->save_every > 0 && !flags->checkpoint)
+                errx(2, "--save-every needs --checkpoint");
+            return 0;
+        default:
+            return option;
         }
     }
-    if (optind < argc)
-        errx(2, "unexpected argument '%s'; --help lists the options", argv[optind]);
-    if (flags->save_every > 0 && !flags->checkpoint)
-        errx(2, "--save-every needs --checkpoint");
+}
+
+void flags_parse(int argc, char **argv, struct flags *flags)
+{
+    static const struct option options[] = {
+        {"trainers", required_argument, NULL, 't'}, JOB_OPTIONS, {0}};
+    int option;
+
+    *flags = (struct flags){JOB_DEFAULTS, .trainers_name = "trainers"};
+    while ((option = flags_next(argc, argv, options, flags))) {
+        if (option == 'h') {
+            fputs(help, stdout);
+            exit(0);
+        }
+        flags->trainers = argument_number("--trainers", optarg, 1, MAX_WORKERS);
+    }
     read_launch(flags);
     if (!flags->trainers)
         flags->trainers = 2;

@@ -113,6 +113,16 @@ void job_load(const struct job *job)
     }
 }
 
+bool job_receive(const struct job *job, uint64_t step, unsigned rank, shoal_message *message)
+{
+    struct key key = {step, rank};
+
+    if (step % job->steps * job->flags->trainers + rank >= job->batches)
+        return false;
+    check(shoal_rendezvous_recv(job->rendezvous, &key, sizeof(key), SHOAL_FOREVER, message));
+    return true;
+}
+
 static void train_step(const struct job *job, shoal_group *group, struct key key, shoal_tensor sums)
 {
     float *gradient = shoal_tensor_data(sums);
@@ -123,8 +133,7 @@ static void train_step(const struct job *job, shoal_group *group, struct key key
 
     /* A checkpoint has all of a step, its update and its acknowledgement, or none of it. */
     check(shoal_step_begin(job->domain, key.step + 1, NULL, SHOAL_FOREVER));
-    if (key.step % job->steps * trainers + key.rank < job->batches) {
-        check(shoal_rendezvous_recv(job->rendezvous, &key, sizeof(key), SHOAL_FOREVER, &message));
+    if (job_receive(job, key.step, key.rank, &message)) {
         check(shoal_tensor_describe(message.tensor, &batch));
         network_gradient(job->data, job->model.weights, batch.data, batch.shape[0], gradient);
         check(shoal_tensor_release(message.tensor));
@@ -134,8 +143,8 @@ static void train_step(const struct job *job, shoal_group *group, struct key key
 
     /* Nobody leaves the all-reduce before all have entered it, and so have read the weights. */
     check(shoal_group_allreduce_tensor(group, sums, SHOAL_SUM, SHOAL_FOREVER));
-    network_update(job->data, &job->model, gradient, key.step, trainers, size * key.rank / trainers,
-                   size * (key.rank + 1) / trainers);
+    network_update(&job->model, gradient, gradient + size, key.step, trainers,
+                   size * key.rank / trainers, size * (key.rank + 1) / trainers);
     if (message.has_lease)
         check(shoal_workqueue_ack(job->queue, &message.lease));
     /* Nobody can pass this step before rank 0 has reached the barrier, so it asks in time. */

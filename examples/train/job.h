@@ -5,6 +5,7 @@
 
 #include "flags.h"
 #include "network.h"
+#include "program.h"
 
 struct job {
     const struct flags *flags;
@@ -24,6 +25,8 @@ void job_open(struct job *job, const char *name);
 void job_close(struct job *job);
 
 void job_load(const struct job *job);
+/* Waits for a trainer's batch. False if the step, an epoch's last, has none for it. */
+bool job_receive(const struct job *job, uint64_t step, unsigned rank, shoal_message *message);
 void job_train(const struct job *job, unsigned rank);
 
 /* resume.c. These do nothing without --checkpoint. */
@@ -35,6 +38,3 @@ void job_save_now(const struct job *job);
 void job_resume(const struct job *job);
 /* After a trainer's death, in the same domain. False if there is nothing to go back to. */
 bool job_roll_back(const struct job *job);
-
-/* Ends the process with Shoal's message unless `status` is SHOAL_OK. */
-void check(int status);

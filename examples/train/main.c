@@ -1,19 +1,9 @@
 /* shoal-train: runs the job of job.c, and runs it again from its checkpoint if a trainer dies. */
-#include <err.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 
+#include "progress.h"
 #include "ranks.h"
-
-static void report(const struct job *job)
-{
-    printf("test_accuracy=%.4f weights=%016" PRIx64 "\n",
-           network_test_accuracy(job->data, job->model.weights),
-           network_hash(job->data, job->model.weights));
-    if (ferror(stdout))
-        errx(1, "cannot write the result to standard output");
-}
 
 /*
  * A trainer may die halfway through an update. Rank 0 then rolls the domain back, or if there is no
@@ -40,6 +30,16 @@ static void save_and_end(const struct job *job)
     raise(SIGTERM);
 }
 
+static void start_workers(const struct job *job)
+{
+    static const struct role trainer = {"trainer", job_train, .trains = true};
+
+    workers_start(job);
+    for (unsigned i = 0; i < job->flags->trainers; i++)
+        if (!job->flags->launch || i == job->flags->rank)
+            workers_add(job, &trainer, i);
+}
+
 static void attempt(struct job *job)
 {
     char name[SHOAL_MAX_DOMAIN_NAME + 1] = "";
@@ -54,7 +54,7 @@ static void attempt(struct job *job)
         return;
     if (!leads)
         job_open(job, name);
-    workers_start(job);
+    start_workers(job);
     while (state == WORKERS_BUSY)
         state = ranks_agree(workers_watch(job));
     if (state == WORKERS_TERMINATED)
@@ -64,7 +64,7 @@ static void attempt(struct job *job)
     if (!leads) {
         job_close(job);
     } else if (state == WORKERS_DONE) {
-        report(job);
+        progress_conclude(job->data, job->model.weights);
         ranks_mark_finished();
     }
 }
@@ -82,9 +82,7 @@ int main(int argc, char **argv)
     network_setup(&data);
     ranks_open(&flags);
     if (flags.rank == 0 && !ranks_finished())
-        printf("%zu training and %zu test images of %zu pixels, %zu classes, %zu weights\n",
-               data.train.images.rows, data.test.images.rows, data.pixels, data.classes,
-               network_size(&data));
+        progress_introduce(&data);
 
     while (!ranks_finished()) {
         if (ranks_meet())

@@ -1,11 +1,10 @@
 #include "progress.h"
 
+#include <err.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
-
-#include "network.h"
 
 double seconds_now(void)
 {
@@ -56,4 +55,19 @@ void progress_clear(void)
         fputs("\r\033[K", stdout);
         fflush(stdout);
     }
+}
+
+void progress_introduce(const struct dataset *data)
+{
+    printf("%zu training and %zu test images of %zu pixels, %zu classes, %zu weights\n",
+           data->train.images.rows, data->test.images.rows, data->pixels, data->classes,
+           network_size(data));
+}
+
+void progress_conclude(const struct dataset *data, const float *weights)
+{
+    printf("test_accuracy=%.4f weights=%016" PRIx64 "\n", network_test_accuracy(data, weights),
+           network_hash(data, weights));
+    if (ferror(stdout))
+        errx(1, "cannot write the result to standard output");
 }

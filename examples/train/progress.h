@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "network.h"
+
 struct progress {
     uint64_t steps_per_epoch, epochs;
     bool terminal;
@@ -18,5 +20,9 @@ void progress_show(struct progress *progress, uint64_t steps_done, const float *
 
 /* Rubs out a live line, to make way for another. */
 void progress_clear(void);
+
+/* A job's first line, and its last. */
+void progress_introduce(const struct dataset *data);
+void progress_conclude(const struct dataset *data, const float *weights);
 
 double seconds_now(void);

@@ -111,7 +111,8 @@ static void require_same_run(const struct job *job, shoal_checkpoint *checkpoint
             errx(1, "%s: not a checkpoint of shoal-train", path);
         if (strcmp(saved, ours.value))
             errx(1, "%s: saved with %s %s, not %s; use the same again, or another --checkpoint",
-                 path, ours.key, saved, ours.value);
+                 path, strcmp(ours.key, "trainers") ? ours.key : job->flags->trainers_name, saved,
+                 ours.value);
     }
 }
 

@@ -8,14 +8,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "program.h"
 #include "progress.h"
 
 #define MAX_FRUITLESS_DEATHS 10
 
 struct worker {
     char name[24];
-    bool trains;
+    const struct role *role;
     unsigned number;
     volatile pid_t pid; /* 0 once it has ended */
 };
@@ -24,15 +23,6 @@ static struct worker workers[2 * MAX_WORKERS];
 static size_t worker_count;
 static char domain_name[SHOAL_MAX_DOMAIN_NAME + 1];
 static bool in_worker;
-
-void check(int status)
-{
-    /* Another trainer is gone. The parent will hear why, and start all of them again. */
-    while ((status == SHOAL_ERR_PEER_DIED || status == SHOAL_ERR_TORN) && in_worker)
-        pause();
-    if (status != SHOAL_OK)
-        errx(1, "%s", shoal_last_error());
-}
 
 void workers_stop(void)
 {
@@ -89,12 +79,11 @@ static _Noreturn void work(const struct worker *worker, const struct job *parent
     struct job job = {.flags = parents_job->flags, .data = parents_job->data};
 
     in_worker = true;
+    /* If a trainer goes, the parent will hear why, and start all of them again. */
+    check_leaves_deaths_to_parent();
     /* The data set is shared by inheritance, but handles are not: each process opens its own. */
     job_open(&job, domain_name);
-    if (worker->trains)
-        job_train(&job, worker->number);
-    else
-        job_load(&job);
+    worker->role->run(&job, worker->number);
     job_close(&job);
     _exit(0);
 }
@@ -109,17 +98,24 @@ static void start(struct worker *worker, const struct job *job)
     printf("started %s pid=%d\n", worker->name, pid);
 }
 
-static void add(const struct job *job, bool trains, unsigned number)
+void workers_add(const struct job *job, const struct role *role, unsigned number)
 {
     struct worker *worker = &workers[worker_count++];
 
-    *worker = (struct worker){.trains = trains, .number = number};
-    snprintf(worker->name, sizeof(worker->name), "%s-%u", trains ? "trainer" : "loader", number);
+    *worker = (struct worker){.role = role, .number = number};
+    snprintf(worker->name, sizeof(worker->name), "%s-%u", role->name, number);
     start(worker, job);
+}
+
+static void load(const struct job *job, unsigned number)
+{
+    (void)number;
+    job_load(job);
 }
 
 void workers_start(const struct job *job)
 {
+    static const struct role loader = {"loader", load, .trains = false};
     const struct flags *flags = job->flags;
 
     snprintf(domain_name, sizeof(domain_name), "%s", shoal_domain_name(job->domain));
@@ -130,10 +126,7 @@ void workers_start(const struct job *job)
     if (flags->checkpoint)
         mask_termination(SIG_BLOCK);
     for (unsigned i = 0; i < flags->loaders; i++)
-        add(job, false, flags->rank * flags->loaders + i);
-    for (unsigned i = 0; i < flags->trainers; i++)
-        if (!flags->launch || i == flags->rank)
-            add(job, true, i);
+        workers_add(job, &loader, flags->rank * flags->loaders + i);
 }
 
 /* Returns if the job should go on without this worker. */
@@ -156,7 +149,7 @@ static void mourn(const struct worker *worker, int status, const struct job *job
              strsignal(WTERMSIG(status)), fruitless);
     }
     warnx("%s died (%s): %s", worker->name, strsignal(WTERMSIG(status)),
-          !worker->trains          ? "replacing it"
+          !worker->role->trains    ? "replacing it"
           : job->flags->checkpoint ? "going back to the last checkpoint"
                                    : "starting over, as there is no --checkpoint");
 }
@@ -173,11 +166,11 @@ enum workers_state workers_watch(const struct job *job)
             worker->pid = 0;
         if (status) {
             mourn(worker, status, job);
-            if (worker->trains)
+            if (worker->role->trains)
                 return WORKERS_LOST_TRAINER;
             start(worker, job);
         }
-        if (worker->trains && worker->pid)
+        if (worker->role->trains && worker->pid)
             state = WORKERS_BUSY;
     }
     return is_terminated() ? WORKERS_TERMINATED : state;

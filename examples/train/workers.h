@@ -1,4 +1,4 @@
-/* The loader and trainer processes. None outlives the process that started them. */
+/* The processes of a job. None outlives the process that started them. */
 #pragma once
 
 #include "job.h"
@@ -11,11 +11,19 @@ enum workers_state {
     WORKERS_TERMINATED /* SIGTERM has come, and waits until the job has been saved */
 };
 
+struct role {
+    const char *name;
+    void (*run)(const struct job *job, unsigned number);
+    bool trains; /* the job lasts until these end, and cannot go on without one */
+};
+
+/* The first call starts the loaders. There is room for 2 * MAX_WORKERS processes in all. */
 void workers_start(const struct job *job);
+void workers_add(const struct job *job, const struct role *role, unsigned number);
 
 /*
- * Waits briefly for news, and replaces loaders that were killed. Ends the program if a worker
- * reports an error, or if workers keep dying while the job gets no further.
+ * Waits briefly for news, and replaces killed workers that do not train. Ends the program if a
+ * worker reports an error, or if workers keep dying while the job gets no further.
  */
 enum workers_state workers_watch(const struct job *job);
 

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "program.h"
 #include "word2vec.h"
 
 #define DEFAULT_TEXT "/usr/share/dictd/gcide.dict.dz"

@@ -10,7 +10,6 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "program.h"
 #include "word2vec.h"
 
 static struct flags flags;

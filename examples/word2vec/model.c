@@ -4,12 +4,6 @@
 
 #include "word2vec.h"
 
-void check(int status)
-{
-    if (status)
-        errx(1, "%s", shoal_last_error());
-}
-
 void *allocate(size_t count, size_t size)
 {
     void *memory = calloc(count ? count : 1, size);

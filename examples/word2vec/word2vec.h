@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "program.h"
+
 #define MAX_WORD 100 /* bytes; a longer run of letters is passed over */
 #define MAX_WORKERS 256
 #define MAX_NEGATIVES 30
@@ -58,7 +60,6 @@ void model_open(struct model *model, const char *name, const struct flags *flags
 void model_close(struct model *model);
 
 /* Exits with Shoal's message if a call has failed. */
-void check(int status);
 void *allocate(size_t count, size_t size);
 
 /* Trains on slices until none is left. */

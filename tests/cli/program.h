@@ -4,6 +4,7 @@
 #include "tests/support/support.h"
 
 #define SHOAL (SHOAL_BIN_DIR "/shoal")
+#define SHOAL_PIPELINE (SHOAL_BIN_DIR "/shoal-pipeline")
 #define SHOAL_SERVE (SHOAL_BIN_DIR "/shoal-serve")
 #define SHOAL_TRAIN (SHOAL_BIN_DIR "/shoal-train")
 

@@ -1,6 +1,7 @@
 #include "tests/examples/idx_files.h"
 
 #include <fnmatch.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -94,4 +95,29 @@ void assert_different(struct result a, struct result b)
 void shell(const char *command)
 {
     assert_exit(program_run("sh", "-ec", command), 0, "");
+}
+
+pid_t pid_of(const char *name)
+{
+    char words[64];
+    pid_t pid = 0;
+
+    snprintf(words, sizeof(words), "started %s pid=", name);
+    for (const char *at = program.output; (at = strstr(at, words)); at++)
+        pid = (pid_t)strtol(at + strlen(words), NULL, 10);
+    assert_that(pid > 0);
+    return pid;
+}
+
+/* A trainer can print its first epoch before its parent has announced it. */
+pid_t await_worker(const char *name)
+{
+    while (!strstr(program.output, name))
+        program_await("started ");
+    return pid_of(name);
+}
+
+void kill_worker(const char *name)
+{
+    assert_that(kill(await_worker(name), SIGKILL) == 0);
 }

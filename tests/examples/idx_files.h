@@ -40,5 +40,10 @@ struct result finish_training(void);
 void assert_same(struct result a, struct result b);
 void assert_different(struct result a, struct result b);
 
+/* The latest process of that name, among those that have been announced so far. */
+pid_t pid_of(const char *name);
+pid_t await_worker(const char *name);
+void kill_worker(const char *name);
+
 /* Runs a shell command in the sandbox. */
 void shell(const char *command);

@@ -22,32 +22,6 @@ static struct result undisturbed(void)
     return result;
 }
 
-/* The latest process of that name, among those that have been announced so far. */
-static pid_t pid_of(const char *name)
-{
-    char words[64];
-    pid_t pid = 0;
-
-    snprintf(words, sizeof(words), "started %s pid=", name);
-    for (const char *at = program.output; (at = strstr(at, words)); at++)
-        pid = (pid_t)strtol(at + strlen(words), NULL, 10);
-    assert_that(pid > 0);
-    return pid;
-}
-
-/* A trainer can print its first epoch before its parent has announced it. */
-static pid_t await_worker(const char *name)
-{
-    while (!strstr(program.output, name))
-        program_await("started ");
-    return pid_of(name);
-}
-
-static void kill_worker(const char *name)
-{
-    assert_that(kill(await_worker(name), SIGKILL) == 0);
-}
-
 static void it_learns_and_uses_every_sample(void **state)
 {
     static const char *const counts[] = {"1", "2", "3", "4", "9"};
