@@ -242,6 +242,12 @@ SHOAL_API int shoal_task_finish(const shoal_task *task, int status);
 /* The two calls that take nodes give SHOAL_CANCELLED from now on. Safe in a signal handler. */
 SHOAL_API void shoal_worker_stop(shoal_worker *worker);
 
+/*
+ * A handle to an input, for the caller to keep past the node or to pass on, and then release. An
+ * input in a buffer of the slot is copied, since later runs write there.
+ */
+SHOAL_API int shoal_task_retain_input(const shoal_task *task, size_t input, shoal_tensor *tensor);
+
 /* Gives memory to an output whose shape was not declared, and fills in task->outputs[output]. */
 SHOAL_API int shoal_task_alloc(const shoal_task *task, size_t output, shoal_dtype dtype, int ndim,
                                const int64_t *shape);

@@ -345,6 +345,33 @@ static int note(shoal_worker *worker, int status)
     return status;
 }
 
+static int retain_input(shoal_worker *worker, size_t input, shoal_tensor *tensor)
+{
+    const shoal_tensor_info *view;
+    int rc;
+
+    if (!tensor)
+        return fail_null("the output");
+    if (input >= worker->task.input_count)
+        return fail(SHOAL_ERR_INVALID, "node '%s' has %zu inputs, and so none numbered %zu",
+                    worker->task.node, worker->task.input_count, input);
+    if (!hold_is_raw(heap_in(worker), worker->holds[input]))
+        return shoal_tensor_retain(tensor_handle(heap_in(worker), worker->holds[input]), tensor);
+    view = &worker->views[input];
+    if (!(rc = shoal_tensor_alloc(worker->executor.object.domain, view->dtype, view->ndim,
+                                  view->shape, NULL, tensor)))
+        copy(worker, shoal_tensor_data(*tensor), view);
+    return rc;
+}
+
+int shoal_task_retain_input(const shoal_task *task, size_t input, shoal_tensor *tensor)
+{
+    shoal_worker *worker = (shoal_worker *)task;
+    int rc = enter_task(task);
+
+    return rc ? rc : note(worker, retain_input(worker, input, tensor));
+}
+
 /* Checks that an output can be as `like` describes, against its memory too if it has some. */
 static int admit_output(const shoal_worker *worker, size_t output, const shoal_tensor_info *like)
 {

@@ -347,6 +347,38 @@ static void a_trace_has_each_node_on_its_workers_track(void **state)
     close_executor(*state, executor);
 }
 
+static void a_retained_input_outlasts_later_runs(void **state)
+{
+    shoal_executor *executor = open_executor(*state, NULL);
+    shoal_worker *worker = open_worker(executor, 0);
+    shoal_pool *pool = two_sums(executor);
+    shoal_binding first = {"x", ramp(*state, 8, 0)}, second = {"x", ramp(*state, 8, 50)};
+    const shoal_task *task;
+    shoal_tensor x, middle;
+    shoal_run run;
+
+    assert_ok(shoal_pool_submit(pool, &first, 1, NULL, 0, &run));
+    task = take(worker, "first");
+    assert_error(shoal_task_retain_input(task, 1, &x), SHOAL_ERR_INVALID, "none numbered 1");
+    assert_ok(shoal_task_retain_input(task, 0, &x));
+    assert_ptr_equal(shoal_tensor_data(x), shoal_tensor_data(first.tensor));
+    assert_ok(shoal_task_finish(task, sum(task)));
+    task = take(worker, "se\"cond\\");
+    assert_ok(shoal_task_retain_input(task, 0, &middle));
+    assert_ok(shoal_task_finish(task, sum(task)));
+    assert_error(shoal_task_retain_input(task, 0, &x), SHOAL_ERR_STALE, "finished already");
+    assert_ok(shoal_pool_wait(pool, run, 0, NULL));
+    assert_ok(shoal_tensor_release(first.tensor));
+
+    assert_ok(run_here(pool, worker, &second, 1));
+    assert_ramp(x, 8, 0, 1);
+    assert_ramp(middle, 8, 1, 1);
+    assert_ok(shoal_tensor_release(second.tensor));
+    shoal_worker_close(worker);
+    shoal_pool_close(pool);
+    close_executor(*state, executor);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -354,6 +386,7 @@ int main(void)
         domain_test(tensors_are_bound_in_place_and_for_one_run),
         domain_test(a_run_time_shape_lasts_until_its_last_reader),
         domain_test(an_existing_tensor_becomes_an_output),
+        domain_test(a_retained_input_outlasts_later_runs),
         domain_test(a_full_domain_fails_the_run_and_no_more),
         domain_test(a_run_allocates_nothing_in_steady_state),
         domain_test(a_tensor_may_be_empty),
