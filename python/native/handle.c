@@ -176,8 +176,19 @@ bool wait_slowly(struct call *call)
     return true;
 }
 
+static struct resource *domain_of(struct resource *resource)
+{
+    return resource->domain ? resource->domain : resource;
+}
+
 bool opening_begin(struct opening *opening, PyObject *args, const struct field *fields,
                    void *options)
+{
+    return opening_begin_in(opening, &domain_service, args, fields, options);
+}
+
+bool opening_begin_in(struct opening *opening, const struct service *parent, PyObject *args,
+                      const struct field *fields, void *options)
 {
     PyObject *domain, *name;
 
@@ -185,9 +196,9 @@ bool opening_begin(struct opening *opening, PyObject *args, const struct field *
                           &opening->options))
         return false;
     opening->call.resource = (struct resource *)Py_NewRef(domain);
-    if (opening->call.resource->service != &domain_service)
-        return raise_as(SHOAL_ERR_KIND, "objects are opened in a domain");
-    opening->domain = opening->call.resource->raw;
+    if (opening->call.resource->service != parent)
+        return raise_as(SHOAL_ERR_KIND, "it is opened in a %s", parent->type_name);
+    opening->domain = domain_of(opening->call.resource)->raw;
     if (name != Py_None) {
         if (!PyUnicode_FSConverter(name, &opening->encoded))
             return false;
@@ -200,7 +211,7 @@ struct resource *opening_finish(struct opening *opening, const struct service *s
 {
     if (opening->call.status)
         return raise_status(opening->call.status);
-    return resource_new(service, raw, opening->call.resource);
+    return resource_new(service, raw, domain_of(opening->call.resource));
 }
 
 void opening_end(struct opening *opening)

@@ -154,5 +154,9 @@ void opening_end(struct opening *opening);
 bool opening_begin(struct opening *opening, PyObject *args, const struct field *fields,
                    void *options);
 
+/* The same in an object, such as an executor, whose handle is then `call.resource->raw`. */
+bool opening_begin_in(struct opening *opening, const struct service *parent, PyObject *args,
+                      const struct field *fields, void *options);
+
 /* Raises if the call's status says so. */
 struct resource *opening_finish(struct opening *opening, const struct service *service, void *raw);

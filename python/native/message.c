@@ -81,6 +81,13 @@ struct tensor *message_pack(struct resource *domain, PyObject *value, PyObject *
     return tensor;
 }
 
+struct tensor *message_share(struct resource *domain, PyObject *value)
+{
+    struct tensor *tensor = as_tensor(value);
+
+    return choose(domain, value, tensor && tensor_is_native(tensor, domain), false);
+}
+
 void message_settle(struct tensor *tensor, bool sent)
 {
     if (sent)

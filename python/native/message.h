@@ -11,6 +11,9 @@
 struct tensor *message_pack(struct resource *domain, PyObject *value, PyObject *share,
                             PyObject *copy);
 
+/* A new handle for `value`, which stays the caller's. Only a Tensor of `domain` is not copied. */
+struct tensor *message_share(struct resource *domain, PyObject *value);
+
 /* Ends a send. If that failed, the caller's tensor is as it was. */
 void message_settle(struct tensor *tensor, bool sent);
 

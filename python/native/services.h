@@ -8,14 +8,20 @@
 #define EACH_SERVICE(X) \
     X(checkpoint)       \
     X(domain)           \
+    X(executor)         \
     X(group)            \
     X(poller)           \
+    X(pool)             \
+    X(predictor)        \
+    X(registry)         \
     X(rendezvous)       \
     X(ring)             \
     X(scopes)           \
+    X(server)           \
     X(table)            \
     X(save)             \
     X(variable)         \
+    X(worker)           \
     X(workqueue)
 
 #define DECLARE_SERVICE(name) extern const struct service name##_service;

@@ -37,6 +37,8 @@ from shoal._errors import (
     VersionError,
     ViewError,
 )
+from shoal._executor import Executor, ExecutorStats, Pool, Run, Task, Worker, current_task
+from shoal._graph import Graph
 from shoal._group import Group
 from shoal._native import Tensor, __version__
 from shoal._optimizers import (
@@ -51,6 +53,7 @@ from shoal._optimizers import (
     Momentum,
     Optimizer,
 )
+from shoal._registry import Entry, Predictor, Registry, Request, Server
 from shoal._rendezvous import Abort, Message, Rendezvous
 from shoal._ring import Ring, RingInfo
 from shoal._save import Save, SaveResult
@@ -82,11 +85,15 @@ __all__ = [
     "Drained",
     "DtypeError",
     "Empty",
+    "Entry",
     "Error",
+    "Executor",
+    "ExecutorStats",
     "ExistsError",
     "ForkedError",
     "Ftrl",
     "Full",
+    "Graph",
     "Group",
     "GroupFtrl",
     "HashTable",
@@ -102,14 +109,20 @@ __all__ = [
     "NotFoundError",
     "Optimizer",
     "PeerDiedError",
+    "Pool",
+    "Predictor",
+    "Registry",
     "Rendezvous",
+    "Request",
     "Restored",
     "Ring",
     "RingInfo",
+    "Run",
     "Save",
     "SaveResult",
     "SGD",
     "Scope",
+    "Server",
     "ShapeError",
     "Shard",
     "SharedList",
@@ -117,6 +130,7 @@ __all__ = [
     "StaleError",
     "StepStats",
     "SystemCallError",
+    "Task",
     "Tensor",
     "TimeoutError",
     "TornError",
@@ -128,9 +142,11 @@ __all__ = [
     "Work",
     "WorkQueue",
     "WorkQueueInfo",
+    "Worker",
     "__version__",
     "admit",
     "current_scope",
+    "current_task",
     "init",
     "list_checkpoints",
     "load_list",

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 from shoal import _native
+from shoal._executor import Executor
 from shoal._group import Group
 from shoal._handle import Handle
 from shoal._optimizers import Optimizer
+from shoal._registry import Registry
 from shoal._rendezvous import Rendezvous
 from shoal._ring import Ring
 from shoal._scope import current_scope, scoped
@@ -232,6 +234,47 @@ class Domain(_native.Domain, Steps):
         Ranks with the same `locality`, from 1 up, count as one NUMA node.
         """
         return Group(self, name, rank=rank, size=size, locality=locality, wait=wait)
+
+    def executor(
+        self,
+        name: str,
+        *,
+        max_active: int | None = None,
+        max_queued: int | None = None,
+        max_workers: int | None = None,
+        max_bindings: int | None = None,
+        aging: int | None = None,
+        mode: Mode = "create_or_join",
+        wait: Wait = "adaptive",
+    ) -> Executor:
+        """Runs graphs over `max_workers` workers (64), `max_active` runs (48) at a time.
+
+        `max_queued` more (100) wait their turn, and gain a level of priority for each `aging` later
+        submissions (256). A graph has at most `max_bindings` inputs and outputs (64).
+        """
+        return Executor(
+            self,
+            name,
+            max_active=max_active,
+            max_queued=Executor._NO_QUEUE if max_queued == 0 else max_queued,
+            max_workers=max_workers,
+            max_bindings=max_bindings,
+            aging=aging,
+            mode=mode,
+            wait=wait,
+        )
+
+    def registry(
+        self,
+        name: str,
+        *,
+        servers: int | None = None,
+        requests: int | None = None,
+        mode: Mode = "create_or_join",
+        wait: Wait = "adaptive",
+    ) -> Registry:
+        """Predictors by name and version: `servers` (128), with `requests` (512) under way."""
+        return Registry(self, name, servers=servers, requests=requests, mode=mode, wait=wait)
 
     def variable(
         self,
