@@ -55,6 +55,15 @@ int blocks_trim_small(struct heap *heap, enum trim trim, uint64_t timeout);
 /* Asks a peer to call that. */
 void account_ask_to_trim(struct account *account, enum trim trim);
 
+/* A large block that the caller holds will go back to the domain when it is idle, not stay warm. */
+static inline void block_disown(struct heap *heap, hold_ref ref)
+{
+    struct descriptor *descriptor = descriptor_of(heap, ref);
+
+    if (extent_is_large(load_relaxed(&descriptor->extent)))
+        atomic_store(&descriptor->owner, ORPHAN);
+}
+
 void block_released_slowly(struct heap *heap, uint32_t number);
 
 /* The block has just become idle. As a rule that is all there is to a release. */

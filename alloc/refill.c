@@ -50,8 +50,7 @@ static int new_large(struct heap *heap, const struct request *request, hold_ref 
                                               request->place});
     heap_unlock(heap);
     if ((rc = extent_back(heap, extent))) {
-        /* No cache knows the block yet, and as an orphan it goes when it is released. */
-        atomic_store(&descriptor_of(heap, *ref)->owner, ORPHAN);
+        block_disown(heap, *ref); /* no cache knows it yet */
         hold_release(heap, *ref);
     }
     return rc;

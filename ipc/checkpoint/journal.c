@@ -207,6 +207,7 @@ int save_entry_read(shoal_domain *domain, uint64_t serial, shoal_save_result *re
                   "durable; the earlier checkpoints are whole",
                   domain->name);
     }
+    fence_acquire(); /* the message is read before the serial; pairs with save_entry_open() */
     return atomic_load(&entry->serial) == serial ? rc : recall(domain, serial, result);
 }
 
@@ -215,15 +216,16 @@ bool save_entry_tell(shoal_domain *domain, uint64_t serial)
     return raise_u64(&journal_of(domain)->told, serial);
 }
 
-bool save_entry_cancel(shoal_domain *domain, uint64_t serial)
+void save_entry_cancel(shoal_domain *domain, uint64_t serial, bool unwanted)
 {
     const struct save_entry *entry = save_entry(domain, serial);
 
     if (atomic_load(&entry->phase) != SHOAL_SAVE_WAITING || atomic_load(&entry->serial) != serial)
-        return false;
+        return;
+    if (unwanted)
+        raise_u64(&journal_of(domain)->unwanted, serial);
     raise_u64(&journal_of(domain)->cancelled, serial);
     event_signal(&board_of(domain)->moved);
-    return true;
 }
 
 bool save_is_running(const shoal_domain *domain)

@@ -79,7 +79,7 @@ struct journal {
     struct lock turn;
     struct event changed;
     _Atomic uint64_t saves, restores; /* the newest serials */
-    _Atomic uint64_t cancelled, told; /* a save's serial each */
+    _Atomic uint64_t cancelled, unwanted, told; /* a save's serial each */
     _Atomic uint64_t last_failure;    /* among the saves before the newest */
     _Atomic uint64_t saves_undone;    /* those up to this one came before the last restore */
     _Atomic uint64_t broken_scope;    /* of the restore that set GATE_BROKEN */
@@ -149,8 +149,11 @@ int save_entry_read(shoal_domain *domain, uint64_t serial, shoal_save_result *re
 /* Notes that somebody knows of this save's failure. False if that was so already. */
 bool save_entry_tell(shoal_domain *domain, uint64_t serial);
 
-/* False unless the save is still waiting for its cut, which it may yet take. */
-bool save_entry_cancel(shoal_domain *domain, uint64_t serial);
+/*
+ * Calls off a save that is still waiting for its cut, which it may yet take. Unless it is
+ * `unwanted`, that is a failure like any other, of which somebody must be told.
+ */
+void save_entry_cancel(shoal_domain *domain, uint64_t serial, bool unwanted);
 
 /* Whether the newest save has not ended, and its saver lives. */
 bool save_is_running(const shoal_domain *domain);

@@ -2,7 +2,8 @@
  * A restore takes the turn, chooses a checkpoint and prepares it, and only then takes a cut. It
  * sets GATE_BROKEN before it changes anything, and commits by clearing it; a death in between
  * leaves the store refused until a restore of the same scope, or of everything, gets to the end.
- * Its entry in the journal is written after that, and is what later callers share.
+ * Its entry in the journal, which later callers share, is written just before the commit, so that
+ * none is given the step of an earlier restore.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -43,7 +44,8 @@ static void note_restore(const struct restore *restore, uint64_t step)
     atomic_store(&entry->step, step);
     atomic_store(&entry->serial, serial);
     atomic_store(&journal->restores, serial);
-    raise_u64(&caller_of(restore->domain)->last_restore, serial);
+    if (step != NOTHING_FOUND)
+        raise_u64(&caller_of(restore->domain)->last_restore, serial);
 }
 
 /* Leaving objects out, or old rows in, counts as another scope. */
@@ -54,10 +56,10 @@ static uint64_t manner_of(const shoal_restore_options *options)
 }
 
 /*
- * Finds the newest restore of this directory and scope, unless the process has gone on to another
- * since. That nothing was found is shared only with a caller that would disturb a running job.
+ * The serial of the newest restore of this directory and scope, if it gave what is wanted and the
+ * process has not gone on to another since; or 0. One that found nothing hides no other.
  */
-static bool find_shared(const struct restore *restore, uint64_t *step)
+static uint64_t find_earlier(const struct restore *restore, uint64_t *step)
 {
     shoal_domain *domain = restore->domain;
     uint64_t newest = atomic_load(&journal_of(domain)->restores), wanted = restore->request.step;
@@ -65,8 +67,6 @@ static bool find_shared(const struct restore *restore, uint64_t *step)
                           ? restore->restores_before + 1
                           : max_u64(atomic_load(&caller_of(domain)->last_restore), 1);
 
-    if (atomic_load(&board_of(domain)->gate) & GATE_BROKEN || board_is_torn(board_of(domain)))
-        return false;
     for (uint64_t serial = newest; serial >= oldest && newest - serial < RESTORE_ENTRIES;
          serial--) {
         const struct restore_entry *entry = restore_entry(domain, serial);
@@ -75,13 +75,37 @@ static bool find_shared(const struct restore *restore, uint64_t *step)
         *step = atomic_load(&entry->step);
         if (atomic_load(&entry->serial) != serial || !request_same_place(request, restore->request))
             continue;
-        if ((wanted != request.step && wanted != *step) ||
-            (*step == NOTHING_FOUND && (wanted != request.step || !cut_includes_others(domain))))
-            return false;
-        raise_u64(&caller_of(domain)->last_restore, serial);
-        return true;
+        if (*step != NOTHING_FOUND)
+            return wanted == request.step || wanted == *step ? serial : 0;
+        if (wanted == request.step)
+            return serial;
     }
-    return false;
+    return 0;
+}
+
+/* Once, or a crowd of workers would push the restores that did something out of the journal. */
+static void note_nothing_found(const struct restore *restore)
+{
+    uint64_t step;
+
+    if (!find_earlier(restore, &step) || step != NOTHING_FOUND)
+        note_restore(restore, NOTHING_FOUND);
+}
+
+/* That nothing was found is shared only with a caller that would disturb a running job. */
+static bool find_shared(const struct restore *restore, uint64_t *step)
+{
+    shoal_domain *domain = restore->domain;
+    uint64_t serial;
+
+    /* In this order: apply() mends the tear and writes its entry while the gate is BROKEN. */
+    if (board_is_torn(board_of(domain)) || atomic_load(&board_of(domain)->gate) & GATE_BROKEN ||
+        !(serial = find_earlier(restore, step)))
+        return false;
+    if (*step == NOTHING_FOUND)
+        return cut_includes_others(domain);
+    raise_u64(&caller_of(domain)->last_restore, serial);
+    return true;
 }
 
 /* From take_turn(): there is no need to. */
@@ -107,7 +131,7 @@ static int take_turn(const struct restore *restore, uint64_t *shared_step)
             return 0;
         if (seat_is_inside(atomic_load(&place_of(domain)->seat->word)))
             return fail(SHOAL_ERR_BUSY, "a save or another restore is under way");
-        save_entry_cancel(domain, atomic_load(&journal_of(domain)->saves));
+        save_entry_cancel(domain, atomic_load(&journal_of(domain)->saves), false);
         if ((rc = journal_wait(&waiter)))
             return rc;
     }
@@ -207,11 +231,22 @@ static void forget_saves(shoal_domain *domain)
     atomic_store(&journal->saves_undone, atomic_load(&journal->saves));
 }
 
+/* The caller learns what step survived, which is all that a save that was cut short could tell. */
+static void settle_newest_save(shoal_domain *domain)
+{
+    uint64_t newest = atomic_load(&journal_of(domain)->saves);
+    const struct save_entry *entry = save_entry(domain, newest);
+    int status = atomic_load(&entry->status);
+
+    if (atomic_load(&entry->phase) < SHOAL_SAVE_DONE || status == SHOAL_ERR_TORN ||
+        status == SHOAL_CANCELLED)
+        save_entry_tell(domain, newest);
+}
+
 static int apply(struct restore *restore)
 {
     shoal_domain *domain = restore->domain;
     struct journal *journal = journal_of(domain);
-    uint64_t newest_save = atomic_load(&journal->saves);
     bool was_broken = atomic_load(&board_of(domain)->gate) & GATE_BROKEN;
     int rc;
 
@@ -225,12 +260,9 @@ static int apply(struct restore *restore)
         return refuse(restore->checkpoint, rc);
     }
     cut_rewind(domain, restore->restored->step);
-    /* The caller learns what step survived, which is all that a save lost to a death could tell. */
-    if (atomic_load(&save_entry(domain, newest_save)->phase) < SHOAL_SAVE_DONE ||
-        atomic_load(&save_entry(domain, newest_save)->status) == SHOAL_ERR_TORN)
-        save_entry_tell(domain, newest_save);
-    cut_announce(domain, GATE_CLOSED);
+    settle_newest_save(domain);
     note_restore(restore, restore->restored->step);
+    cut_announce(domain, GATE_CLOSED);
     restore->restored->objects = restore->load.objects;
     return 0;
 }
@@ -258,7 +290,7 @@ static int restore_with_turn(struct restore *restore)
     if ((rc = check_domain(restore)))
         return rc;
     if ((rc = choose(restore)) == SHOAL_ERR_NOT_FOUND)
-        note_restore(restore, NOTHING_FOUND);
+        note_nothing_found(restore);
     if (rc || (rc = cut_ask(domain, ANY_BOUNDARY, restore->options.timeout)))
         return rc;
     atomic_store(&journal->restorer, domain->self);

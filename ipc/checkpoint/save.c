@@ -119,7 +119,7 @@ static int join_or_take_turn(const struct saver *saver, uint64_t terms, uint64_t
                                         "end a step; go on, or cancel that save");
         if (busy && saver->options.skip_if_busy)
             return fail(SHOAL_ERR_BUSY, "an earlier save is still under way");
-        if ((rc = journal_wait(&waiter)))
+        if ((rc = journal_wait(&waiter)) && !(rc == SHOAL_INTERRUPTED && saver->foreground))
             return rc;
     }
 }
@@ -312,7 +312,7 @@ int shoal_save_cancel(shoal_save *save)
 
     if (rc)
         return rc;
-    save_entry_cancel(save->domain, save->serial);
+    save_entry_cancel(save->domain, save->serial, true);
     rc = await(save->domain, save->serial, SHOAL_SAVE_COPYING, save->domain->timeout, &result);
     if (rc == SHOAL_CANCELLED)
         return 0;

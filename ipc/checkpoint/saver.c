@@ -95,8 +95,10 @@ static int set_aside(struct run *run)
 {
     struct saver *saver = run->saver;
     int rc = saver->options.in_place ? 0 : take_snapshot(run);
+    bool lost_tensors = saver->outline.front && !saver->snapshot.data;
 
-    run->in_place = saver->options.in_place || (rc == SHOAL_ERR_NO_MEMORY && saver->directory);
+    run->in_place = saver->options.in_place ||
+                    (rc == SHOAL_ERR_NO_MEMORY && saver->directory && !lost_tensors);
     if (run->in_place) {
         snapshot_forget(saver->domain);
         atomic_fetch_or(&run->entry->facts, SAVED_IN_PLACE);
@@ -201,7 +203,7 @@ static int conclude(struct saver *saver, int status)
 
     if (saver->holds_cut)
         cut_release(domain);
-    if (status == SHOAL_CANCELLED)
+    if (status == SHOAL_CANCELLED && atomic_load(&journal_of(domain)->unwanted) == serial)
         save_entry_tell(domain, serial);
     if (status)
         status = saver_fail(saver, status);
@@ -271,7 +273,7 @@ void saver_close_domain(shoal_domain *domain)
     /* A step that this process will never reach is not to be saved under that name. */
     if (atomic_load(&save_entry(domain, newest)->saver) == domain->self &&
         cut_waits_for_self(domain))
-        save_entry_cancel(domain, newest);
+        save_entry_cancel(domain, newest, true);
     board_unseat(domain, domain->self);
     join_saver(caller);
     atomic_store(&caller->last_save, 0);

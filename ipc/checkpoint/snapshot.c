@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "alloc/block.h"
 #include "ipc/checkpoint/file/write.h"
 
 #define SNAPSHOT_NAME "shoal.snapshot"
@@ -57,6 +58,7 @@ static int create(shoal_domain *domain, uint64_t bytes, struct snapshot *snapsho
         object_close(object);
         return rc;
     }
+    block_disown(object->heap, object->pin);
     object_publish(object);
     find_data(snapshot);
     return 0;
@@ -78,27 +80,36 @@ int snapshot_join_to_write(shoal_domain *domain, struct snapshot *snapshot)
     return rc;
 }
 
+/* The old one goes first, so that the domain never needs room for two. */
+static int outgrow(shoal_domain *domain, struct snapshot *snapshot, uint64_t bytes,
+                   uint64_t carried)
+{
+    void *front = malloc(carried + 1);
+    int rc;
+
+    if (!front)
+        return fail_no_heap();
+    memcpy(front, snapshot->data, carried);
+    object_delete(&snapshot->object);
+    snapshot_close(snapshot);
+    if ((rc = create(domain, bytes + bytes / HEADROOM, snapshot)) &&
+        (rc = create(domain, bytes, snapshot)) && carried)
+        create(domain, carried, snapshot);
+    if (snapshot->data)
+        memcpy(snapshot->data, front, carried);
+    free(front);
+    return rc;
+}
+
 int snapshot_reserve(shoal_domain *domain, struct snapshot *snapshot, uint64_t bytes,
                      uint64_t carried)
 {
-    struct snapshot larger;
     int rc = snapshot->data ? 0 : snapshot_join_to_write(domain, snapshot);
 
     snapshot_forget(domain);
     if (rc == SHOAL_ERR_NOT_FOUND)
         return create(domain, bytes, snapshot);
-    if (rc || bytes <= snapshot->size)
-        return rc;
-    object_delete(&snapshot->object);
-    if (!carried)
-        snapshot_close(snapshot);
-    if (create(domain, bytes + bytes / HEADROOM, &larger) && (rc = create(domain, bytes, &larger)))
-        return rc;
-    if (carried)
-        memcpy(larger.data, snapshot->data, carried);
-    snapshot_close(snapshot);
-    *snapshot = larger;
-    return 0;
+    return rc || bytes <= snapshot->size ? rc : outgrow(domain, snapshot, bytes, carried);
 }
 
 /* The catalog is counts, strings and these, end to end. With no `bytes` it is only measured. */

@@ -25,7 +25,7 @@ int snapshot_join_to_write(shoal_domain *domain, struct snapshot *snapshot);
 
 /*
  * Opens it with room for `bytes`, of which the first `carried` stay as they are; what it held is
- * forgotten. If that fails, an open snapshot still has those.
+ * forgotten. If that fails and the snapshot is open, it still has those.
  */
 int snapshot_reserve(shoal_domain *domain, struct snapshot *snapshot, uint64_t bytes,
                      uint64_t carried);
@@ -40,6 +40,7 @@ void snapshot_keep(const struct snapshot *snapshot, const struct manifest *manif
 static inline void snapshot_forget(shoal_domain *domain)
 {
     atomic_store(&journal_of(domain)->kept.serial, 0);
+    fence_release(); /* before any write to it; pairs with snapshot_still_holds() */
 }
 
 /* The serial of the save that is kept, if it holds what `wanted` asks for, and its step; or 0. */

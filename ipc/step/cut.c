@@ -9,7 +9,8 @@ int cut_ask(shoal_domain *domain, uint64_t target, uint64_t patience)
 
     /* The holder before may have died, and not be recovered yet. */
     while (owner_of(gate = atomic_load(&board->gate)))
-        if ((rc = board_wait(&waiter, &board->changed, owner_of(gate), "a save or a restore")))
+        if ((rc = board_wait(&waiter, &board->changed, owner_of(gate), "a save or a restore")) &&
+            rc != SHOAL_INTERRUPTED)
             return rc;
     atomic_store(&board->target, target);
     atomic_store(&board->patience, patience);

@@ -136,6 +136,26 @@ static int restore_verdict(struct trial *trial)
     return verdict(trial);
 }
 
+/* The job has been resumed from step 1, has saved step 2, and has gone on. */
+static void set_up_resumed(struct trial *trial)
+{
+    set_up(trial);
+    resume(trial->domain);
+    assert_ok(save_alone(trial, 2));
+    work(trial->domain);
+}
+
+/* A latecomer is given the step that the store last went back to. */
+static int latecomer_verdict(struct trial *trial)
+{
+    shoal_restored *restored;
+
+    assert_ok(shoal_checkpoint_restore(trial->domain, FOLDER, SHOAL_NEWEST, NULL, &restored));
+    assert_that(holds(trial->domain, "done", restored->step == 2 ? 2 : 3));
+    shoal_restored_free(restored);
+    return verdict(trial);
+}
+
 static void add_save(const char *name, const struct scene *scene)
 {
     crash_add(&(struct crash_case){.set_up = set_up,
@@ -174,4 +194,10 @@ CRASH_CASES
     add_restore("restore-from-memory", &kept);
     add_restore("restore", &present);
     add_restore("restore-missing", &missing);
+    crash_add(&(struct crash_case){.set_up = set_up_resumed,
+                                   .victim = {.operate = restore, .finish = finish},
+                                   .verdict = latecomer_verdict,
+                                   .no_outcome = true,
+                                   .variant = &kept},
+              "checkpoint/roll-back");
 }

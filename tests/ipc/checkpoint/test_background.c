@@ -1,5 +1,7 @@
 /* A save while it is being written. A test holds it there by having the directory's lock. */
+#include <signal.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "tests/ipc/checkpoint/fixture.h"
@@ -143,7 +145,6 @@ static void measure_memory(void *unused)
         assert_ok(save_step(domain, step));
     assert_that(stats_of(domain).used_bytes - used <= (96 + 4) * MiB);
     assert_ok(shoal_save_trim(domain));
-    assert_ok(shoal_arena_trim(domain));
     assert_that(stats_of(domain).used_bytes <= used + 2 * MiB);
 }
 
@@ -239,6 +240,59 @@ static void closing_the_domain_finishes_the_save(void **state)
     assert_int_equal(count_files(), 1);
 }
 
+static void an_outgrown_snapshot_is_given_back(void **state)
+{
+    uint64_t mine = 77;
+    shoal_named_tensor tensor = {"mine", {&mine, 8, SHOAL_UINT64, 0, {0}}};
+    const shoal_save_options *options = SHOAL_OPTIONS(save, .tensors = &tensor, .tensor_count = 1);
+    shoal_domain *tight = fresh_domain(64 * MiB);
+
+    (void)state;
+    /* At the end there is room for the new snapshot, but not for the old one beside it. */
+    for (uint64_t step = 1; step <= 3; step++) {
+        shoal_restored *restored;
+
+        fill(tight, (char[]){(char)('a' + step), 0}, 8 * MiB, step);
+        assert_ok(shoal_checkpoint_save(tight, NULL, step, options, NULL));
+        assert_in_range(stats_of(tight).used_bytes, 16 * step * MiB, (16 * step + 6) * MiB);
+        assert_ok(shoal_checkpoint_restore(tight, NULL, step, NULL, &restored));
+        assert_int_equal(*(uint64_t *)restored->tensors[0].info.data, 77);
+        shoal_restored_free(restored);
+    }
+    assert_invariants(tight);
+    shoal_domain_close(tight);
+}
+
+static turn_t *signals;
+
+static void count_signal(int number)
+{
+    (void)number;
+    ++*signals;
+}
+
+static void save_under_signals(void *unused)
+{
+    shoal_domain *domain = join_test_domain();
+
+    (void)unused;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_signal}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+    assert_ok(save_step(domain, 2));
+}
+
+static void a_signal_does_not_end_a_save_that_waits_for_another(void **state)
+{
+    pid_t holder = start_and_await(hold_directory), saver;
+
+    signals = shared_memory(sizeof(*signals));
+    assert_ok(shoal_save_start(*state, FOLDER, 1, NULL, NULL));
+    saver = child_start(save_under_signals, NULL);
+    turn_await(signals, 20);
+    child_kill(holder);
+    child_join(saver);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -246,6 +300,8 @@ int main(void)
         domain_test(training_goes_on_while_the_snapshot_is_written),
         domain_test(writers_wait_at_the_fence_of_a_save_in_place),
         domain_test(a_full_domain_saves_in_place),
+        domain_test(an_outgrown_snapshot_is_given_back),
+        domain_test(a_signal_does_not_end_a_save_that_waits_for_another),
         domain_test(a_failure_in_the_background_is_told_once),
         domain_test(a_killed_saver_is_reported),
         domain_test(closing_the_domain_finishes_the_save),

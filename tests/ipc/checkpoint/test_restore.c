@@ -194,6 +194,40 @@ static void a_job_that_started_afresh_is_not_rolled_back_by_a_latecomer(void **s
     assert_int_equal(count_files(), 1);
 }
 
+static void start_from_pretrained(void *unused)
+{
+    shoal_domain *domain = join_test_domain();
+
+    (void)unused;
+    assert_status(shoal_checkpoint_restore(domain, "empty", SHOAL_NEWEST, NULL, NULL),
+                  SHOAL_ERR_NOT_FOUND);
+    assert_ok(restore_with(domain, NULL));
+    assert_that(last->shared && holds(domain, "v", 2));
+    shoal_domain_close(domain);
+}
+
+static void a_restore_that_finds_nothing_hides_no_other(void **state)
+{
+    fill(*state, "v", 100, 1);
+    assert_ok(save_step(*state, 1));
+    assert_ok(restore_with(*state, NULL));
+    fill(*state, "v", 100, 2);
+    assert_status(shoal_checkpoint_restore(*state, FOLDER, 99, NULL, NULL), SHOAL_ERR_NOT_FOUND);
+    /* More workers than the journal has entries. */
+    for (int i = 0; i < 20; i++)
+        child_join(child_start(start_from_pretrained, NULL));
+}
+
+static void a_save_that_a_failed_restore_called_off_is_reported(void **state)
+{
+    assert_ok(shoal_step_begin(*state, 1, NULL, 0));
+    assert_ok(shoal_step_end(*state));
+    assert_ok(shoal_save_start(*state, FOLDER, 50, NULL, NULL));
+    assert_status(restore_step(*state, 99), SHOAL_ERR_NOT_FOUND);
+    assert_error(shoal_save_flush(*state, PATIENCE), SHOAL_CANCELLED, "step 50");
+    assert_ok(shoal_save_flush(*state, PATIENCE));
+}
+
 #define ROWS 1001
 #define WIDTH 601
 #define ELEMENTS ((size_t)ROWS * WIDTH)
@@ -299,6 +333,8 @@ int main(void)
         domain_test(a_restore_can_be_partial),
         domain_test(callers_share_one_restore),
         domain_test(a_job_that_started_afresh_is_not_rolled_back_by_a_latecomer),
+        domain_test(a_restore_that_finds_nothing_hides_no_other),
+        domain_test(a_save_that_a_failed_restore_called_off_is_reported),
         domain_test(training_goes_on_alike_in_any_shards),
         domain_test(every_optimizer_survives),
     };
