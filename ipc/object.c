@@ -316,14 +316,15 @@ int object_refuse_deleted(const struct object *object)
 }
 
 int object_wait_slowly(const struct object *object, struct waiter *waiter, struct event *event,
-                       struct wait_reason reason)
+                       struct wait_reason reason, const void *key, size_t key_size)
 {
+    const struct wait_cause cause = {reason.what, reason.peer, object->id, key, key_size};
     struct culprit culprit;
     int rc;
 
     if (object_is_deleted(object))
         return object_refuse_deleted(object);
-    if ((rc = wait_slowly(waiter, event)) != SHOAL_TIMED_OUT)
+    if ((rc = wait_slowly(waiter, event, &cause)) != SHOAL_TIMED_OUT)
         return rc;
     if (!waiter->timeout && reason.at_once != SHOAL_TIMED_OUT)
         return reason.at_once;
@@ -485,6 +486,40 @@ static void check_body(const struct object *object, enum name_phase phase, struc
         object->kind->check(object, census->checker);
 }
 
+/* For a ref that is in range. False if it leads to no memory that could be a body. */
+static bool find_body(struct object *object, hold_ref body)
+{
+    return object->kind != &no_kind &&
+           (object->body = ref_memory(object->heap, body, &object->size)) &&
+           object->size >= LINE_PAIR && (uintptr_t)object->body % LINE_PAIR == 0;
+}
+
+bool object_peek(shoal_domain *domain, uint32_t index, struct object *object)
+{
+    struct listing listing;
+
+    if (!read_entry(domain, index, &listing))
+        return false;
+    start(object, domain, listing.kind, listing.id);
+    return ref_is_in_range(object->heap, listing.body) && find_body(object, listing.body) &&
+           object_read_name(object) &&
+           (domain->observer ||
+            hold_retain(object->heap, listing.body, &object->pin) != SHOAL_ERR_STALE);
+}
+
+const char *object_identify(shoal_domain *domain, struct name_id id, char name[SHOAL_MAX_NAME + 1])
+{
+    struct listing listing;
+
+    if (id.index < names_count(domain)) {
+        name_read(name_entry(domain, id.index), name);
+        if (read_entry(domain, id.index, &listing) && listing.id.generation == id.generation)
+            return listing.kind->name;
+    }
+    *name = '\0';
+    return "";
+}
+
 /*
  * An observer cannot pin, and may read a body that is being reused. A peer does pin, if there is
  * room to, so that it does not race with its own threads.
@@ -496,9 +531,7 @@ static void check_object(shoal_domain *domain, const struct listing *listing, st
 
     start(&object, domain, listing->kind, listing->id);
     object_read_name(&object);
-    if (!census_count(census, listing->body, object.name) || object.kind == &no_kind ||
-        !(object.body = ref_memory(object.heap, listing->body, &object.size)) ||
-        object.size < LINE_PAIR || (uintptr_t)object.body % LINE_PAIR) {
+    if (!census_count(census, listing->body, object.name) || !find_body(&object, listing->body)) {
         if (listing->phase == NAME_LIVE)
             check_fail(census->checker, listing->body, "'%s' has lost its body or its kind",
                        object.name);

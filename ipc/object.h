@@ -11,6 +11,7 @@
 #pragma once
 
 #include "alloc/tensor.h"
+#include "ipc/description.h"
 #include "shm/check.h"
 #include "shm/names.h"
 #include "shm/wait.h"
@@ -61,6 +62,8 @@ struct object_kind {
      * this and each_hold() read their geometry once and test it against object->size.
      */
     void (*check)(const struct object *object, struct checker *checker);
+    /* Gives its figures to `shoal stat`. As wary as check(), and bounded whatever it reads. */
+    void (*describe)(const struct object *object, struct description *out);
     /* Handles use its holds without retaining them, so a deletion leaves those to the last pin. */
     bool lends_contents;
 };
@@ -144,6 +147,16 @@ int object_pin_next(shoal_domain *domain, const struct object_kind *kind, uint32
 /* Reads the name of a pinned object into object->name. False if it has been deleted. */
 bool object_read_name(struct object *object);
 
+/*
+ * Looks at the live object in an entry, as observers can. For a peer it sets `pin` if there is
+ * room, and the caller unpins. Without one, what was read counts only if the object is not yet
+ * deleted.
+ */
+bool object_peek(shoal_domain *domain, uint32_t index, struct object *object);
+
+/* Reads an object's name and returns that of its kind. Both are "" if it is gone. */
+const char *object_identify(shoal_domain *domain, struct name_id id, char name[SHOAL_MAX_NAME + 1]);
+
 COLD int object_refuse(const struct object *object);
 COLD int object_refuse_deleted(const struct object *object);
 
@@ -170,8 +183,9 @@ struct wait_reason {
     shoal_peer peer;  /* whom to name, or 0 */
 };
 
+/* `key`, which may be NULL, tells observers what part of the object is waited on. */
 int object_wait_slowly(const struct object *object, struct waiter *waiter, struct event *event,
-                       struct wait_reason reason);
+                       struct wait_reason reason, const void *key, size_t key_size);
 
 /* wait_pause(), which also ends when the object is deleted, and leaves a message. */
 HOT_INLINE int object_wait(const struct object *object, struct waiter *waiter, struct event *event,
@@ -179,7 +193,7 @@ HOT_INLINE int object_wait(const struct object *object, struct waiter *waiter, s
 {
     if (likely(waiter->spins))
         return wait_pause(waiter, event);
-    return object_wait_slowly(object, waiter, event, reason);
+    return object_wait_slowly(object, waiter, event, reason, NULL, 0);
 }
 
 /* For joiners: SHOAL_ERR_MISMATCH, naming both values, unless `asked` is 0 or equals `actual`. */

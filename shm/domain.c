@@ -28,6 +28,7 @@ shoal_domain domain_table[SHOAL_MAX_DOMAINS];
  * would keep a dead parent looking alive. Never held across a wait or a call into the allocator.
  */
 static pthread_mutex_t fork_guard = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t process_is_set_up = PTHREAD_ONCE_INIT;
 static uint64_t attachments;
 
 static void guard_enter(void)
@@ -165,7 +166,6 @@ static int settle_in(shoal_domain *domain)
 int domain_open(const char *name, const shoal_domain_options *given,
                 const struct domain_services *services, shoal_domain **opened)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     shoal_domain_options options;
     shoal_domain *domain;
     int rc;
@@ -180,7 +180,7 @@ int domain_open(const char *name, const shoal_domain_options *given,
     if (options.observe)
         options.mode = SHOAL_JOIN;
 
-    pthread_once(&once, set_up_process);
+    pthread_once(&process_is_set_up, set_up_process);
     if (!(domain = take_slot()))
         return fail(SHOAL_ERR_LIMIT, "the process has its limit of %d domains open or inherited",
                     SHOAL_MAX_DOMAINS);
@@ -228,6 +228,27 @@ void shoal_domain_close(shoal_domain *domain)
         domain->services->closing(domain);
     if (!atomic_exchange(&domain->closed, true))
         domain_unref(domain);
+}
+
+int shoal_domain_remove(const char *name, bool dry_run, uint64_t *bytes)
+{
+    shoal_domain domain = {.observer = dry_run};
+    uint64_t size = 0;
+    int rc;
+
+    if (!name)
+        return fail_null("the name");
+    pthread_once(&process_is_set_up, set_up_process);
+    if (!(rc = namefile_locate(&domain, name, false))) {
+        guard_enter();
+        rc = namefile_remove_dead(&domain, &size);
+        guard_leave();
+    }
+    free(domain.name);
+    free(domain.path);
+    if (!rc && bytes)
+        *bytes = size;
+    return rc;
 }
 
 int domain_refuse(const shoal_domain *domain)

@@ -49,6 +49,14 @@ struct bell_table {
     _Atomic uint32_t drawn;
 };
 
+/* See shm/sleepers.c. */
+#define SLEEPERS 1024
+
+struct sleeper {
+    alignas(LINE_PAIR) _Atomic uint64_t state;
+    _Atomic uint64_t words[15];
+};
+
 /* See shm/lock.c. */
 struct lock {
     alignas(LINE_PAIR) _Atomic uint64_t word;
@@ -106,6 +114,7 @@ struct segment {
     struct peer_table peers;
     struct name_table names;
     struct bell_table bells;
+    struct sleeper sleepers[SLEEPERS];
 };
 
 static inline uint32_t layout_max_names(uint64_t capacity)

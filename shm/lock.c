@@ -51,7 +51,7 @@ int lock_acquire(shoal_domain *domain, struct lock *lock, const char *what, uint
         if (!holder || (rc == WAIT_PROBE && !peer_alive(domain, holder))) {
             if (take(domain, lock, word))
                 return holder ? LOCK_INHERITED : 0;
-        } else if ((rc = wait_pause(&waiter, &lock->released)) < 0) {
+        } else if ((rc = wait_pause_for(&waiter, &lock->released, what, holder)) < 0) {
             if (rc == SHOAL_TIMED_OUT && timeout)
                 name_the_holder(domain, holder, what);
             return rc;

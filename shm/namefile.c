@@ -409,6 +409,32 @@ void namefile_sweep(const shoal_domain *domain)
     each_name(folder, sweep_one, folder);
 }
 
+static int remove_if_dead(const shoal_domain *domain, int fd, uint64_t *bytes)
+{
+    struct stat status;
+
+    /* An empty file outside the name directory could be anyone's. */
+    if (fstat(fd, &status) || (domain->file_backed && !status.st_size) ||
+        !is_empty_or(fd, domain->file_backed ? SEGMENT_MAGIC : LISTING_MAGIC))
+        return fail(SHOAL_ERR_DENIED, "%s is not Shoal's file", domain->path);
+    if (namefile_in_use(fd) || (!domain->observer && !lock_alone(domain->path, fd)) ||
+        (!domain->file_backed && leads_anywhere(fd)))
+        return fail(SHOAL_ERR_BUSY, "domain '%s' is in use", domain->name);
+    *bytes = (uint64_t)status.st_blocks * 512;
+    return domain->observer ? 0 : namefile_discard(domain, fd);
+}
+
+int namefile_remove_dead(const shoal_domain *domain, uint64_t *bytes)
+{
+    int fd = namefile_open(domain, false), rc;
+
+    if (fd < 0)
+        return fd;
+    rc = remove_if_dead(domain, fd, bytes);
+    namefile_close(fd);
+    return rc;
+}
+
 int shoal_domain_list(void (*visit)(const char *name, void *context), void *context)
 {
     char folder[PATH_MAX];

@@ -37,5 +37,8 @@ void namefile_remove(const shoal_domain *domain);
 /* Puts a plain name's file back if someone has deleted it. */
 void namefile_republish(shoal_domain *domain);
 
+/* shoal_domain_remove(), for a name that has been located. An observer only looks. */
+int namefile_remove_dead(const shoal_domain *domain, uint64_t *bytes);
+
 /* Removes the files of plain names that no living job has. */
 void namefile_sweep(const shoal_domain *domain);

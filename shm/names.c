@@ -194,7 +194,8 @@ static int await_builder(shoal_domain *domain, const char *name, uint32_t index,
 
     waiter.last_probe = &last_probe;
     while (rc >= 0 && atomic_load(&name_entry(domain, index)->state) == state)
-        if ((rc = wait_pause(&waiter, &table_of(domain)->changed)) == WAIT_PROBE)
+        if ((rc = wait_pause_for(&waiter, &table_of(domain)->changed, "an object's creation",
+                                 builder_of(state))) == WAIT_PROBE)
             peer_probe(domain, builder_of(state));
     if (rc == SHOAL_TIMED_OUT) {
         struct culprit culprit = peer_describe(domain, builder_of(state));

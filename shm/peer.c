@@ -19,6 +19,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -174,6 +175,18 @@ uint32_t peer_count_alive(const shoal_domain *domain, uint32_t enough)
     for (uint32_t slot = 0; slot < peer_slots_used(domain) && count < enough; slot++)
         count += peer_alive(domain, peer_in_slot(domain, slot));
     return count;
+}
+
+bool peer_is_visible(const shoal_domain *domain, shoal_peer peer)
+{
+    struct peer_slot *slot = slot_at(domain, peer_slot(peer));
+    struct stat status;
+    char path[48];
+
+    (void)snprintf(path, sizeof(path), "/proc/%d/fd/%d", load_relaxed(&slot->pid),
+                   load_relaxed(&slot->fd));
+    return !stat(path, &status) && status.st_dev == domain->device &&
+           status.st_ino == domain->inode;
 }
 
 struct culprit peer_describe(const shoal_domain *domain, shoal_peer peer)

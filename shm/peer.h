@@ -44,5 +44,8 @@ int peer_sweep(shoal_domain *domain);
 /* Stops counting at `enough`. */
 uint32_t peer_count_alive(const shoal_domain *domain, uint32_t enough);
 
+/* Whether its pid leads, in this process's /proc, to one that has the segment open. */
+bool peer_is_visible(const shoal_domain *domain, shoal_peer peer);
+
 /* For messages. The pid is 0 once the slot has been vacated. */
 struct culprit peer_describe(const shoal_domain *domain, shoal_peer peer);

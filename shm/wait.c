@@ -130,11 +130,33 @@ static int arm(struct waiter *waiter, struct event *event)
     return spin(waiter);
 }
 
-static int nap(struct waiter *waiter, struct event *event, uint64_t now)
+/* To an observer, a caller that times out and at once tries again is in one long wait. */
+static uint64_t waiting_since(const struct waiter *waiter, const struct event *event)
+{
+    static _Thread_local struct {
+        const struct event *event;
+        uint64_t began, since, deadline;
+    } last;
+
+    if (waiter->began != last.began &&
+        (event != last.event || waiter->began - last.deadline > LONGEST_NAP))
+        last.since = waiter->began;
+    last.event = event;
+    last.began = waiter->began;
+    last.deadline = waiter->deadline;
+    return last.since;
+}
+
+static int nap(struct waiter *waiter, struct event *event, const struct wait_cause *cause,
+               uint64_t now)
 {
     struct timespec span = clock_timespec(min_u64(waiter->nap, waiter->deadline - now));
+    struct sleeper *sleeper =
+        cause ? sleeper_enter(waiter->domain, cause, waiting_since(waiter, event)) : NULL;
+    long failed = syscall(SYS_futex, &event->word, FUTEX_WAIT, waiter->armed_word, &span, NULL, 0);
 
-    if (!syscall(SYS_futex, &event->word, FUTEX_WAIT, waiter->armed_word, &span, NULL, 0))
+    sleeper_leave(sleeper);
+    if (!failed)
         return 0;
     if (errno == EINTR)
         return SHOAL_INTERRUPTED;
@@ -145,7 +167,8 @@ static int nap(struct waiter *waiter, struct event *event, uint64_t now)
     return 0;
 }
 
-static int sleep_on(struct waiter *waiter, struct event *event, uint64_t now)
+static int sleep_on(struct waiter *waiter, struct event *event, const struct wait_cause *cause,
+                    uint64_t now)
 {
     int rc;
 
@@ -154,10 +177,10 @@ static int sleep_on(struct waiter *waiter, struct event *event, uint64_t now)
         return rc;
     if (waiter->armed != event || load_relaxed(&event->word) != waiter->armed_word)
         return arm(waiter, event);
-    return nap(waiter, event, now);
+    return nap(waiter, event, cause, now);
 }
 
-int wait_slowly(struct waiter *waiter, struct event *event)
+int wait_slowly(struct waiter *waiter, struct event *event, const struct wait_cause *cause)
 {
     uint64_t now;
 
@@ -188,7 +211,7 @@ int wait_slowly(struct waiter *waiter, struct event *event)
         return 0;
     }
     waiter->phase = PHASE_SLEEP;
-    return sleep_on(waiter, event, now);
+    return sleep_on(waiter, event, cause, now);
 }
 
 struct event *bell_draw(shoal_domain *domain)

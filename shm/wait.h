@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "shm/domain.h"
+#include "shm/sleepers.h"
 
 /* From wait_pause(): it is time to call peer_probe() on the peers that the wait depends on. */
 #define WAIT_PROBE 1
@@ -46,7 +46,8 @@ static inline struct waiter waiter_for(shoal_domain *domain, shoal_wait_mode mod
     return (struct waiter){.domain = domain, .mode = mode, .timeout = timeout};
 }
 
-int wait_slowly(struct waiter *waiter, struct event *event);
+/* `cause` is what observers are told while the waiter sleeps, or NULL. */
+int wait_slowly(struct waiter *waiter, struct event *event, const struct wait_cause *cause);
 
 /*
  * Lets a little time pass. Returns 0 or WAIT_PROBE to have the caller look again, or else
@@ -60,7 +61,16 @@ HOT_INLINE int wait_pause(struct waiter *waiter, struct event *event)
         cpu_relax();
         return 0;
     }
-    return wait_slowly(waiter, event);
+    return wait_slowly(waiter, event, NULL);
+}
+
+/* The same, for a wait that is not on an object. Observers see `what`, a literal, and `peer`. */
+static inline int wait_pause_for(struct waiter *waiter, struct event *event, const char *what,
+                                 shoal_peer peer)
+{
+    if (likely(waiter->spins))
+        return wait_pause(waiter, event);
+    return wait_slowly(waiter, event, &(struct wait_cause){what, peer, NO_OBJECT, NULL, 0});
 }
 
 /* Whether the waiter has done with spinning, and may sleep at its next pause. */

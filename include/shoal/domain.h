@@ -115,4 +115,11 @@ SHOAL_API int shoal_domain_check(shoal_domain *domain,
  */
 SHOAL_API int shoal_domain_list(void (*visit)(const char *name, void *context), void *context);
 
+/*
+ * Removes the file that a killed job left under this name, and says in `bytes`, which may be NULL,
+ * how much it took up. SHOAL_ERR_BUSY if the domain is in use, and SHOAL_ERR_DENIED if the file is
+ * not a domain of this user's. With `dry_run` it gives the same answers and removes nothing.
+ */
+SHOAL_API int shoal_domain_remove(const char *name, bool dry_run, uint64_t *bytes);
+
 #endif

@@ -10,6 +10,7 @@
 #include <shoal/graph.h>
 #include <shoal/initializer.h>
 #include <shoal/numa.h>
+#include <shoal/observe.h>
 #include <shoal/optimizer.h>
 #include <shoal/poll.h>
 #include <shoal/registry.h>

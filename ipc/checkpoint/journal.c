@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "ipc/checkpoint/file/directory.h"
+#include "shm/base/clock.h"
 #include "shm/lock.h"
 
 struct caller *caller_of(const shoal_domain *domain)
@@ -155,7 +156,13 @@ void save_entry_advance(shoal_domain *domain, uint64_t serial, shoal_save_phase 
 void save_entry_close(shoal_domain *domain, uint64_t serial, int status)
 {
     struct save_entry *entry = save_entry(domain, serial);
+    struct durable_save *durable = &journal_of(domain)->durable;
 
+    if (!status && atomic_load(&entry->request.directory)) {
+        atomic_store(&durable->step, atomic_load(&entry->step));
+        atomic_store(&durable->facts, atomic_load(&entry->facts));
+        atomic_store(&durable->ended, clock_now());
+    }
     atomic_store(&entry->status, status);
     if (status)
         (void)snprintf(entry->message, sizeof(entry->message), "%s", cause_of(status));

@@ -75,6 +75,12 @@ struct kept_snapshot {
     _Atomic uint64_t catalog, catalog_bytes;
 };
 
+/* For observers: the last save that reached a disk. */
+struct durable_save {
+    _Atomic uint64_t step, ended; /* the time; 0 if there is none */
+    _Atomic uint32_t facts;
+};
+
 struct journal {
     struct lock turn;
     struct event changed;
@@ -86,6 +92,7 @@ struct journal {
     _Atomic shoal_peer restorer;      /* while it has asked for a cut */
     _Atomic hold_ref pieces;          /* until every one of them has been copied */
     struct chain_tip tip;
+    struct durable_save durable;
     struct kept_snapshot kept;
     struct restore_entry restored[RESTORE_ENTRIES];
     struct save_entry saved[SAVE_ENTRIES];

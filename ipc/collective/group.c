@@ -2,6 +2,7 @@
 #include "ipc/collective/group.h"
 
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -294,10 +295,50 @@ static void group_check(const struct object *object, struct checker *checker)
                    object->name, ahead - behind);
 }
 
+static uint32_t last_round(const struct seat *seat)
+{
+    uint32_t even = atomic_load(&seat->messages[0].round);
+    uint32_t odd = atomic_load(&seat->messages[1].round);
+
+    return odd == even + 1 ? odd : even;
+}
+
+static void group_describe(const struct object *object, struct description *out)
+{
+    const struct group_header *header = object->body;
+    uint32_t size = checked_size(object), loss = atomic_load(&header->loss), joined = 0;
+    uint32_t rounds[SHOAL_MAX_RANKS], newest = 0;
+
+    if (!size)
+        return;
+    for (uint32_t rank = 0; rank < size; rank++) {
+        rounds[rank] = last_round(&header->seats[rank]);
+        joined += atomic_load(&header->seats[rank].occupant) != 0;
+        if (!rank || (int32_t)(rounds[rank] - newest) > 0)
+            newest = rounds[rank];
+    }
+    figure_level(out, "ranks", size);
+    figure_total(out, "rounds", newest);
+    figure_level(out, "missing", size - joined);
+    if (loss)
+        figure_text(out, "ended", "rank %u has %s", loss_rank(loss),
+                    loss_cause(loss) == LOSS_DIED ? "died" : "left");
+    for (uint32_t rank = 0; rank < size; rank++) {
+        shoal_peer peer = occupant_peer(atomic_load(&header->seats[rank].occupant));
+        char label[16];
+
+        figure_part(out, "rank", label, (size_t)snprintf(label, sizeof(label), "%u", rank), rank);
+        figure_peer(out, "process", peer);
+        figure_level(out, "behind", rounds[rank] != newest);
+        figure_level(out, "missing", !peer);
+    }
+}
+
 const struct object_kind group_kind = {
     .id = KIND_GROUP,
     .name = "group",
     .layout = sizeof(struct group_header) + sizeof(struct seat) + sizeof(struct stage),
     .recover = group_recover,
     .check = group_check,
+    .describe = group_describe,
 };

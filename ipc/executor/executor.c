@@ -246,4 +246,5 @@ const struct object_kind executor_kind = {
     .recover = recover,
     .deleted = delete_pools,
     .check = executor_check,
+    .describe = executor_describe,
 };

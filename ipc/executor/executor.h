@@ -64,6 +64,8 @@ void executor_probe(const struct executor *executor);
 
 void executor_check(const struct object *object, struct checker *checker);
 void pool_check(const struct object *object, struct checker *checker);
+void executor_describe(const struct object *object, struct description *out);
+void pool_describe(const struct object *object, struct description *out);
 
 /* For a submitter that has put the pool's key in its record: keeps the pool from being deleted. */
 int pool_pass_gate(const shoal_pool *pool);

@@ -345,4 +345,5 @@ const struct object_kind pool_kind = {
     .recover = recover,
     .deleted = tell_executor,
     .check = pool_check,
+    .describe = pool_describe,
 };

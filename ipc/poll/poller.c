@@ -284,10 +284,11 @@ static bool has_work(shoal_poller *poller, bool with_sources, struct waiter *wai
 
 static int await_work(shoal_poller *poller, struct waiter *waiter, bool with_sources)
 {
+    const struct wait_cause cause = {.what = "anything that it polls", .object = NO_OBJECT};
     int rc;
 
     do {
-        if ((rc = wait_slowly(waiter, poller->bell)) < 0)
+        if ((rc = wait_slowly(waiter, poller->bell, &cause)) < 0)
             return rc;
     } while (!has_work(poller, with_sources, waiter));
     return 0;

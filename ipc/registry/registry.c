@@ -204,6 +204,14 @@ static void check(const struct object *object, struct checker *checker)
     manifests_check(&registry, checker);
 }
 
+static void describe(const struct object *object, struct description *out)
+{
+    shoal_registry registry = {.object = *object};
+
+    if (map(&registry))
+        registry_describe(&registry, out);
+}
+
 const struct object_kind registry_kind = {
     .id = KIND_REGISTRY,
     .name = "registry",
@@ -212,4 +220,5 @@ const struct object_kind registry_kind = {
     .each_hold = each_hold,
     .recover = recover,
     .check = check,
+    .describe = describe,
 };

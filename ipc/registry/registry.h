@@ -62,3 +62,6 @@ int manifests_find_pair(const shoal_registry *registry, const shoal_framework *g
                         const struct manifest **model);
 shoal_model manifest_as_model(const struct manifest *manifest);
 void manifests_check(const shoal_registry *registry, struct checker *checker);
+
+/* For observers too, once the limits are known to fit the body. */
+void registry_describe(const shoal_registry *registry, struct description *out);

@@ -9,9 +9,14 @@ static const shoal_recv_options no_options;
 static int pause_for(const struct request *request, struct waiter *waiter)
 {
     const shoal_rendezvous *rendezvous = request->rendezvous;
+    const struct key *key = request->key;
 
-    return object_wait(&rendezvous->object, waiter, table_arrival(&rendezvous->table, request->key),
-                       (struct wait_reason){SHOAL_EMPTY, "a message", request->options->sender});
+    if (likely(waiter->spins))
+        return wait_pause(waiter, NULL);
+    return object_wait_slowly(
+        &rendezvous->object, waiter, table_arrival(&rendezvous->table, key),
+        (struct wait_reason){SHOAL_EMPTY, "a message", request->options->sender}, key->words,
+        key->size);
 }
 
 static NOINLINE int wait_in_line(const struct request *request, struct waiter waiter)

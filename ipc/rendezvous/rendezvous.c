@@ -233,6 +233,14 @@ static void check(const struct object *object, struct checker *checker)
         anonymous_check(object, checker);
 }
 
+static void describe(const struct object *object, struct description *out)
+{
+    struct table table;
+
+    if (table_view(object, &table))
+        table_describe_channels(&table, out);
+}
+
 const struct object_kind rendezvous_kind = {
     .id = KIND_RENDEZVOUS,
     .name = "rendezvous",
@@ -240,4 +248,5 @@ const struct object_kind rendezvous_kind = {
     .each_hold = each_hold,
     .recover = recover,
     .check = check,
+    .describe = describe,
 };

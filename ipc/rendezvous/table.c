@@ -411,3 +411,46 @@ void table_check(const struct table *table, const struct object *object, struct 
     for (uint32_t index = 0; index < table->geometry.channels; index++)
         check_channel(table, index, object, checker);
 }
+
+/* A key that was used for one message, as a step's is, is not worth a line once that has gone. */
+static void describe_channel(const struct table *table, uint32_t index, struct description *out)
+{
+    struct channel *channel = channel_at(table, index);
+    struct cells cells = cells_of(table, channel);
+    uint64_t state = atomic_load(&channel->state), start = load_acquire(&channel->start);
+    uint64_t size = min_u64(load_relaxed(&channel->key_size), SHOAL_MAX_KEY), key[KEY_WORDS];
+    struct cells_span span = cells_peek(&cells);
+
+    words_read(key, channel->key, words_in(size));
+    if ((shoal_peer)state || atomic_load(&channel->state) != state || span.head < start ||
+        (!span.length && span.head - start < 2))
+        return;
+    figure_part(out, "channel", key, size, state | index);
+    figure_level(out, "depth", span.length);
+    figure_level(out, "capacity", table->geometry.depth);
+    figure_total(out, "sent", span.head + span.length - start);
+    figure_total(out, "received", span.head - start);
+}
+
+void table_describe_channels(const struct table *table, struct description *out)
+{
+    uint64_t queued = 0, received = 0, busy = 0;
+
+    for (uint32_t index = 0; index < table->geometry.channels; index++) {
+        struct channel *channel = channel_at(table, index);
+        struct cells cells = cells_of(table, channel);
+        struct cells_span span = cells_peek(&cells);
+
+        queued += span.length;
+        busy += span.length != 0;
+        /* Each change of key has skipped a position. */
+        received += span.head - min_u64(atomic_load(&channel->state) >> 32, span.head);
+    }
+    figure_level(out, "queued", queued);
+    figure_total(out, "sent", received + queued);
+    figure_total(out, "received", received);
+    figure_level(out, "busy_channels", busy);
+    figure_level(out, "aborted", atomic_load(&table->header->aborted) != 0);
+    for (uint32_t index = 0; index < table->geometry.channels; index++)
+        describe_channel(table, index, out);
+}

@@ -134,4 +134,5 @@ bool key_equal(const struct key *one, const struct key *other);
 void table_each_message(const struct table *table, const struct object *object, hold_visitor *visit,
                         void *context);
 void table_recover(const struct table *table, shoal_peer dead);
+void table_describe_channels(const struct table *table, struct description *out);
 void table_check(const struct table *table, const struct object *object, struct checker *checker);

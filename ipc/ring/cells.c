@@ -40,6 +40,29 @@ uint64_t cells_length(const struct cells *cells)
     return min_u64(tail.position - head.position, cells->mask + 1);
 }
 
+static uint64_t skip(const struct cells *cells, uint64_t position, bool full_ones_too)
+{
+    for (uint64_t steps = 2 * (cells->mask + 1); steps; steps--) {
+        struct sighting seen = cells_look(cells, position);
+
+        if (seen.position > position)
+            position = max_u64(position + 1, seen.position - min_u64(cells->mask, seen.position));
+        else if (full_ones_too && seen.position == position && sighting_state(&seen) == CELL_FULL)
+            position++;
+        else
+            break;
+    }
+    return position;
+}
+
+struct cells_span cells_peek(const struct cells *cells)
+{
+    uint64_t head = skip(cells, load_acquire(cells->head_hint), false);
+    uint64_t tail = skip(cells, max_u64(head, load_acquire(cells->tail_hint)), true);
+
+    return (struct cells_span){head, min_u64(tail - head, cells->mask + 1)};
+}
+
 /* From the oldest position, the cells must count up by one, the FULL ones first. */
 void cells_check(const struct cells *cells, const struct object *object, struct checker *checker)
 {

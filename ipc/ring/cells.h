@@ -175,5 +175,13 @@ void cells_each_full(const struct cells *cells,
 void cells_each_hold(const struct cells *cells, const struct object *object, hold_visitor *visit,
                      void *context);
 
+/* The first position not yet cleared, and how many are filled from there. */
+struct cells_span {
+    uint64_t head, length;
+};
+
+/* For observers: it ends whatever the cells hold, and falls short if they move on meanwhile. */
+struct cells_span cells_peek(const struct cells *cells);
+
 uint64_t cells_length(const struct cells *cells);
 void cells_check(const struct cells *cells, const struct object *object, struct checker *checker);

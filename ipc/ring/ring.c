@@ -270,6 +270,36 @@ static void check(const struct object *object, struct checker *checker)
         mpmc_check(&view, object, checker);
 }
 
+static void describe(const struct object *object, struct description *out)
+{
+    struct survey survey = {0};
+    struct cells_span span;
+    struct ring_view view;
+
+    if (!view_of(object, &view))
+        return;
+    if (ring_is_broadcast(&view)) {
+        survey = readers_survey(&view);
+        span.length = min_u64(survey.tail - survey.slowest, view.geometry.capacity);
+        span.head = survey.tail - span.length;
+    } else if (ring_is_spsc(&view)) {
+        span.head = load_acquire(&view.header->head);
+        span.length = spsc_length(&view);
+    } else {
+        span = cells_peek(&view.cells);
+    }
+    figure_level(out, "depth", span.length);
+    figure_level(out, "capacity", view.geometry.capacity);
+    figure_total(out, "pushed", span.head + span.length);
+    figure_total(out, "popped", span.head);
+    figure_text(out, "type", "%s", kind_names[view.geometry.kind]);
+    figure_peer(out, "producer", load_relaxed(&view.header->producer));
+    figure_peer(out, "consumer", load_relaxed(&view.header->consumer));
+    figure_peer(out, "slowest_reader", survey.laggard);
+    if (ring_is_broadcast(&view))
+        figure_level(out, "readers", readers_count(&view));
+}
+
 const struct object_kind ring_kind = {
     .id = KIND_RING,
     .name = "ring",
@@ -277,4 +307,5 @@ const struct object_kind ring_kind = {
     .each_hold = each_hold,
     .recover = recover,
     .check = check,
+    .describe = describe,
 };

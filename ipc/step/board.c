@@ -37,7 +37,7 @@ struct waiter board_waiter(shoal_domain *domain, uint64_t timeout)
 
 int board_wait(struct waiter *waiter, struct event *event, shoal_peer peer, const char *what)
 {
-    int rc = wait_pause(waiter, event);
+    int rc = wait_pause_for(waiter, event, what, peer);
 
     if (rc == WAIT_PROBE && peer)
         peer_probe(waiter->domain, peer);

@@ -179,9 +179,10 @@ static struct tail find_tail(const struct ring *ring, struct front front, struct
     }
 }
 
-struct tail appended_tail(struct workqueue_header *header, struct front front)
+struct tail appended_peek_tail(struct workqueue_header *header,
+                               const struct workqueue_config *config, struct front front)
 {
-    struct ring ring = ring_of(header, &header->config);
+    struct ring ring = ring_of(header, config);
     struct slot_view seen;
 
     return ring.at.slot_count ? find_tail(&ring, front, &seen) : (struct tail){front.head, true};

@@ -37,7 +37,13 @@ struct tail {
 
 /* These mean something only if front_holds() afterwards. */
 enum supply appended_supply(struct workqueue_header *header, struct front front);
-struct tail appended_tail(struct workqueue_header *header, struct front front);
+struct tail appended_peek_tail(struct workqueue_header *header,
+                               const struct workqueue_config *config, struct front front);
+
+static inline struct tail appended_tail(struct workqueue_header *header, struct front front)
+{
+    return appended_peek_tail(header, &header->config, front);
+}
 
 /*
  * For a restore, whose cursor is marked. `front` is what it will be afterwards. Refilling fails if

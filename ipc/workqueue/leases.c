@@ -215,20 +215,21 @@ static shoal_peer holder_of(const struct object *queue, const struct lease_view 
     return word_peer(atomic_load(&hold_at(queue->heap, ref_number(lease->extra))->word));
 }
 
-struct lease_survey leases_survey(const struct object *queue)
+struct lease_survey leases_peek(const struct object *queue, const struct workqueue_config *config,
+                                struct front front)
 {
-    struct workqueue_header *header = queue->body;
-    struct lease_survey survey = {.front = front_read(header)};
+    const struct workqueue_header *header = queue->body;
+    struct lease_survey survey = {.front = front};
+    uint32_t used = (uint32_t)min_u64(leases_used(header), config->cell_count);
 
-    survey.oldest =
-        survey.front.position < header->config.total ? survey.front.position : survey.front.head;
-    lease_confirm(header, survey.front.stamp);
-    for (uint32_t index = 0, used = leases_used(header); index < used; index++) {
+    survey.oldest = front.position < config->total ? front.position : front.head;
+    for (uint32_t index = 0; index < used; index++) {
         struct lease_view lease = lease_read(header, index);
-        bool held = control_state(lease.control) == LEASE_HELD;
+        bool held =
+            control_state(lease.control) == LEASE_HELD || lease_is_unconfirmed(&lease, front.stamp);
 
-        if (!lease_is_outstanding(&lease) ||
-            !front_has_passed(survey.front, header->config.total, lease.position))
+        if (!(held || lease_is_outstanding(&lease)) ||
+            !front_has_passed(front, config->total, lease.position))
             continue;
         if (control_state(lease.control) == LEASE_ASIDE) {
             survey.set_aside++;
@@ -243,6 +244,14 @@ struct lease_survey leases_survey(const struct object *queue)
         }
     }
     return survey;
+}
+
+struct lease_survey leases_survey(const struct object *queue)
+{
+    struct front front = front_read(queue->body);
+
+    lease_confirm(queue->body, front.stamp);
+    return leases_peek(queue, config_of(queue), front);
 }
 
 static void return_if_lost(const struct object *queue, struct lease_view *lease)

@@ -202,6 +202,10 @@ struct lease_survey {
 
 struct lease_survey leases_survey(const struct object *queue);
 
+/* The same for observers, who write nothing and have their own copy of the config. */
+struct lease_survey leases_peek(const struct object *queue, const struct workqueue_config *config,
+                                struct front front);
+
 /* Asks after the holders of the leases before a position, and returns those that are lost. */
 void leases_probe(const struct object *queue, uint64_t before);
 

@@ -160,24 +160,13 @@ void shoal_workqueue_close(shoal_workqueue *queue)
     free(queue);
 }
 
-int shoal_workqueue_describe(shoal_workqueue *queue, shoal_workqueue_info *out)
+static shoal_workqueue_info summarise(const struct workqueue_config *config,
+                                      struct lease_survey survey, struct tail tail)
 {
-    const struct workqueue_config *config;
-    struct lease_survey survey;
-    shoal_workqueue_info info;
-    uint64_t handed_out;
-    struct tail tail;
-    int rc = object_enter(queue);
+    uint64_t handed_out =
+        min_u64(survey.front.position, config->total) + survey.front.head - config->total;
 
-    if (rc)
-        return rc;
-    config = config_of(&queue->object);
-    do {
-        survey = leases_survey(&queue->object);
-        tail = appended_tail(queue->object.body, survey.front);
-    } while (!front_holds(queue->object.body, survey.front));
-    handed_out = min_u64(survey.front.position, config->total) + survey.front.head - config->total;
-    info = (shoal_workqueue_info){
+    return (shoal_workqueue_info){
         .count = config->count,
         .num_epochs = config->num_epochs,
         .waiting = config->num_epochs == SHOAL_ENDLESS
@@ -191,6 +180,22 @@ int shoal_workqueue_describe(shoal_workqueue *queue, shoal_workqueue_info *out)
         .read_size = works_read_size(config),
         .sealed = tail.sealed,
     };
+}
+
+int shoal_workqueue_describe(shoal_workqueue *queue, shoal_workqueue_info *out)
+{
+    struct lease_survey survey;
+    shoal_workqueue_info info;
+    struct tail tail;
+    int rc = object_enter(queue);
+
+    if (rc)
+        return rc;
+    do {
+        survey = leases_survey(&queue->object);
+        tail = appended_tail(queue->object.body, survey.front);
+    } while (!front_holds(queue->object.body, survey.front));
+    info = summarise(config_of(&queue->object), survey, tail);
     return report_write(out, &info);
 }
 
@@ -230,6 +235,34 @@ static void check(const struct object *queue, struct checker *checker)
     works_check(queue, &config, checker);
 }
 
+static void describe(const struct object *queue, struct description *out)
+{
+    struct workqueue_config config = {0};
+    struct lease_survey survey;
+    shoal_workqueue_info info;
+
+    if (queue->size >= sizeof(struct workqueue_header))
+        config = *config_of(queue);
+    if (!is_sound(queue, &config))
+        return;
+    survey = leases_peek(queue, &config, front_read(queue->body));
+    info = summarise(&config, survey, appended_peek_tail(queue->body, &config, survey.front));
+    if ((survey.front.stamp & STAMP_RESTORING) || !front_holds(queue->body, survey.front)) {
+        figure_level(out, "restoring", 1);
+        return;
+    }
+    figure_total(out, "acknowledged", info.acknowledged);
+    if (info.waiting != SHOAL_ENDLESS)
+        figure_level(out, "remaining", info.waiting + info.leased);
+    figure_level(out, "leased", info.leased);
+    figure_peer(out, "oldest_holder", survey.oldest_holder);
+    if (config.count)
+        figure_level(out, "epoch", min_u64(survey.oldest / config.count, config.num_epochs - 1));
+    figure_level(out, "returned", survey.returned);
+    figure_level(out, "set_aside", info.set_aside);
+    figure_level(out, "unsealed", !info.sealed);
+}
+
 const struct object_kind workqueue_kind = {
     .id = KIND_WORKQUEUE,
     .name = "work queue",
@@ -237,4 +270,5 @@ const struct object_kind workqueue_kind = {
               sizeof(struct append_buffer) + sizeof(struct work_entry),
     .recover = recover,
     .check = check,
+    .describe = describe,
 };

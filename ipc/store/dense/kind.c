@@ -85,6 +85,24 @@ static void check(const struct object *object, struct checker *checker)
                    fault);
 }
 
+static void describe(const struct object *object, struct description *out)
+{
+    const struct variable_body *body = object->body;
+    struct layout layout;
+
+    if (object->size < sizeof(*body))
+        return;
+    layout = body->layout;
+    if (layout.ndim > SHOAL_MAX_DIMS)
+        return;
+    figure_text(out, "dtype", "%s", shoal_dtype_name(layout.dtype));
+    figure_text(out, "shape", "[%s]", shape_text(layout.ndim, layout.shape).text);
+    figure_total(out, "updates", load_relaxed(&body->optimizer.updates));
+    figure_total(out, "versions", load_relaxed(&body->version));
+    if (layout.partitioned)
+        figure_level(out, "shards", layout.shards);
+}
+
 const struct object_kind variable_kind = {
     .id = KIND_VARIABLE,
     .name = "variable",
@@ -92,4 +110,5 @@ const struct object_kind variable_kind = {
     .each_hold = each_hold,
     .recover = versions_recover,
     .check = check,
+    .describe = describe,
 };

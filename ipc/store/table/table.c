@@ -396,6 +396,28 @@ static int recover(const struct object *table, shoal_peer dead)
     return 0;
 }
 
+static void describe_figures(const struct object *table, struct description *out)
+{
+    const struct table_body *body = table->body;
+    uint64_t keys = 0, waiting_keys = 0;
+    uint32_t partitions;
+    bool exact;
+
+    if (!table_is_sound(table, &partitions, &exact))
+        return;
+    for (uint32_t partition = 0; partition < partitions; partition++) {
+        const struct keyset *waiting = (const void *)&body->partitions[partitions];
+
+        keys += load_relaxed(&body->partitions[partition].keys.keys);
+        waiting_keys += exact ? load_relaxed(&waiting[partition].keys) : 0;
+    }
+    figure_level(out, "keys", keys);
+    figure_level(out, "waiting_keys", waiting_keys);
+    figure_total(out, "updates", load_relaxed(&body->optimizer.updates));
+    figure_level(out, "width", body->formats[0].width);
+    figure_level(out, "partitions", partitions);
+}
+
 const struct object_kind table_kind = {
     .id = KIND_TABLE,
     .name = "table",
@@ -403,5 +425,6 @@ const struct object_kind table_kind = {
     .each_hold = each_hold,
     .recover = recover,
     .check = table_audit,
+    .describe = describe_figures,
     .lends_contents = true,
 };
