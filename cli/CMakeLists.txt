@@ -5,7 +5,8 @@ if(SKBUILD)
 endif()
 
 add_executable(shoal_cli
-    check.c checkpoint.c common.c ls.c main.c run.c
+    check.c checkpoint.c common.c doctor.c gc.c json.c ls.c main.c run.c stat.c top.c
+    watch/findings.c watch/prometheus.c watch/sample.c watch/screen.c
     launch/environment.c launch/gpu.c launch/keeper.c launch/placement.c launch/relay.c launch/supervise.c
     launch/sweep.c)
 set_target_properties(shoal_cli PROPERTIES OUTPUT_NAME shoal)

@@ -2,7 +2,6 @@
 #include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <shoal/checkpoint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 #include <time.h>
 
 #include "cli/common.h"
+#include "cli/json.h"
 
 #define EXIT_DAMAGED 1
 #define EXIT_UNREADABLE 2
@@ -38,47 +38,12 @@ struct request {
     size_t count;
 };
 
-/* Text that is not UTF-8 cannot be a JSON string, so it is given as the terminal would get it. */
-static json_t *text_json(const char *text)
-{
-    json_t *string = json_string(text);
-    char *shown;
-
-    if (string)
-        return string;
-    shown = printable(text);
-    string = allocated(json_string(shown));
-    free(shown);
-    return string;
-}
-
-static void put(json_t *object, const char *key, json_t *value)
-{
-    allocated(json_object_set_new(object, key, value) ? NULL : object);
-}
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-static json_int_t number_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
 static void print_text(const char *text, const char *end)
 {
     char *shown = printable(text);
 
     printf("%s%s", shown, end);
     free(shown);
-}
-
-static void print_json(const json_t *value)
-{
-    json_dumpf(value, stdout, JSON_INDENT(2));
-    putchar('\n');
 }
 
 static int exit_status(int rc)

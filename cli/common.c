@@ -1,11 +1,13 @@
 #include "cli/common.h"
 
+#include <ctype.h>
 #include <err.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -19,6 +21,18 @@ int parse_help_only(int argc, char **argv, const char *help)
     if (option != -1)
         usage_error(argv[0]);
     return optind;
+}
+
+int parse_number(const char *command, const char *flag, int low, int high)
+{
+    char *end;
+    long long value = strtoll(optarg, &end, 10);
+
+    if (!isdigit((unsigned char)*optarg) || *end || value < low || value > high) {
+        complain("%s must be a whole number from %d to %d, not '%s'", flag, low, high, optarg);
+        usage_error(command);
+    }
+    return (int)value;
 }
 
 void show_help(const char *help)
@@ -55,14 +69,47 @@ char *printable(const char *text)
     return copy;
 }
 
-void print_bytes(uint64_t bytes)
+struct short_text bytes_text(uint64_t bytes)
 {
+    struct short_text size;
     const char *unit = "KMGTPE";
     double amount = (double)bytes / 1024;
 
     for (; amount >= 1024; unit++)
         amount /= 1024;
-    printf(" %7.1f%c", amount, *unit);
+    snprintf(size.text, sizeof(size.text), "%.1f%c", amount, *unit);
+    return size;
+}
+
+struct short_text duration_text(double seconds)
+{
+    struct short_text span;
+    long minutes = seconds < 1e12 ? (long)(seconds / 60) : (long)(1e12 / 60);
+
+    if (seconds < 1)
+        snprintf(span.text, sizeof(span.text), "%.*fms", seconds < 0.01, seconds * 1000);
+    else if (!minutes)
+        snprintf(span.text, sizeof(span.text), "%.1fs", seconds);
+    else if (minutes < 60)
+        snprintf(span.text, sizeof(span.text), "%ldm%02lds", minutes, (long)seconds % 60);
+    else if (minutes / 60 < 48)
+        snprintf(span.text, sizeof(span.text), "%ldh%02ldm", minutes / 60, minutes % 60);
+    else
+        snprintf(span.text, sizeof(span.text), "%ldd%02ldh", minutes / 60 / 24, minutes / 60 % 24);
+    return span;
+}
+
+struct winsize terminal_size(void)
+{
+    struct winsize size = {0};
+
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+    return size;
+}
+
+void print_bytes(uint64_t bytes)
+{
+    printf(" %8s", bytes_text(bytes).text);
 }
 
 void complain(const char *format, ...)

@@ -3,17 +3,25 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/ioctl.h>
 
 #define EXIT_USAGE 2
 
 /* Each takes its own name as argv[0], and returns the exit status. */
 int command_check(int argc, char **argv);
 int command_checkpoint(int argc, char **argv);
+int command_doctor(int argc, char **argv);
+int command_gc(int argc, char **argv);
 int command_ls(int argc, char **argv);
 int command_run(int argc, char **argv);
+int command_stat(int argc, char **argv);
+int command_top(int argc, char **argv);
 
 /* For a subcommand with no option but --help. Returns the index of its first operand. */
 int parse_help_only(int argc, char **argv, const char *help);
+
+/* The value of the option that getopt() has just returned. Exits if it is out of range. */
+int parse_number(const char *command, const char *flag, int low, int high);
 
 /* Prints `help` and exits. */
 _Noreturn void show_help(const char *help);
@@ -24,7 +32,18 @@ _Noreturn void usage_error(const char *command);
 /* A copy of `text` with whatever a terminal would not simply show written as \xNN. Free it. */
 char *printable(const char *text);
 
-/* Prints a size, such as 1.5G, at the right of nine columns. */
+struct short_text {
+    char text[32];
+};
+
+/* Such as 1.5G, and 3m20s. */
+struct short_text bytes_text(uint64_t bytes);
+struct short_text duration_text(double seconds);
+
+/* Zeros unless standard output is a terminal. */
+struct winsize terminal_size(void);
+
+/* Prints a size at the right of nine columns. */
 void print_bytes(uint64_t bytes);
 
 /* Prints a message to standard error, as one line of printable text. */

@@ -14,8 +14,12 @@ static const struct command {
 } commands[] = {
     {"run", command_run, "start the ranks of a job in one domain, and restart those that die"},
     {"ls", command_ls, "list the live domains"},
+    {"stat", command_stat, "show whom a job waits for, who holds its memory, and how it gets on"},
+    {"top", command_top, "the same, live"},
     {"check", command_check, "check the invariants of a live domain"},
     {"checkpoint", command_checkpoint, "list, show or verify the checkpoints in a directory"},
+    {"doctor", command_doctor, "check this host, and say what to do about each finding"},
+    {"gc", command_gc, "remove what killed jobs left"},
     {0},
 };
 
@@ -31,6 +35,12 @@ static void print_help(FILE *stream)
           stream);
 }
 
+static int print_version(void)
+{
+    printf("shoal %s\n", shoal_version());
+    return EXIT_SUCCESS;
+}
+
 static int dispatch(int argc, char **argv)
 {
     static char full_name[32];
@@ -39,12 +49,12 @@ static int dispatch(int argc, char **argv)
         print_help(stdout);
         return EXIT_SUCCESS;
     }
-    if (strcmp(argv[0], "--version") == 0) {
-        printf("shoal %s\n", shoal_version());
-        return EXIT_SUCCESS;
-    }
+    if (strcmp(argv[0], "--version") == 0)
+        return print_version();
     for (const struct command *command = commands; command->name; command++) {
         if (strcmp(argv[0], command->name) == 0) {
+            if (argc > 1 && strcmp(argv[1], "--version") == 0)
+                return print_version();
             /* getopt starts its messages with argv[0]. */
             snprintf(full_name, sizeof(full_name), "shoal %s", command->name);
             argv[0] = full_name;

@@ -1,5 +1,4 @@
 /* shoal run: the command line and the domain. launch/ has the processes. */
-#include <ctype.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <limits.h>
@@ -33,18 +32,6 @@ static const char help[] =
     "Exits with the status of the first failure that was not restarted, or 128 + its signal.\n"
     "\n"
     "example: shoal run -n 2 --max-restarts 3 -- shoal-train --checkpoint ckpt\n";
-
-static int parse_number(const char *command, const char *flag, int low, int high)
-{
-    char *end;
-    long long value = strtoll(optarg, &end, 10);
-
-    if (!isdigit((unsigned char)*optarg) || *end || value < low || value > high) {
-        complain("%s must be a whole number from %d to %d, not '%s'", flag, low, high, optarg);
-        usage_error(command);
-    }
-    return (int)value;
-}
 
 static void parse_options(int argc, char **argv, struct launch *launch)
 {
