@@ -8,11 +8,11 @@
 #ifndef SHOAL_CHECKPOINT_H
 #define SHOAL_CHECKPOINT_H
 
+#include <shoal/step.h>
 #include <shoal/tensor.h>
 
 #define SHOAL_NEWEST UINT64_MAX       /* as a step to open or restore: the highest one there */
 #define SHOAL_MAX_METADATA (1U << 20) /* bytes in all the keys and values of one checkpoint */
-#define SHOAL_MAX_STEP ((uint64_t)INT64_MAX)
 #define SHOAL_MAX_CHAIN 32 /* files that one checkpoint may need: a full save, and deltas on it */
 
 /* An open checkpoint. It belongs to no domain, and a forked child may use it. */

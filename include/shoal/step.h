@@ -9,8 +9,9 @@
 #ifndef SHOAL_STEP_H
 #define SHOAL_STEP_H
 
-#include <shoal/checkpoint.h>
 #include <shoal/domain.h>
+
+#define SHOAL_MAX_STEP ((uint64_t)INT64_MAX)
 
 typedef struct shoal_step_options {
     size_t size;
