@@ -7,20 +7,6 @@
 include(ProcessorCount)
 include("${CMAKE_CURRENT_LIST_DIR}/JemallocSource.cmake")
 
-# Sets `result` to the user's cache, or to a folder of this build if that cannot be written.
-function(shoal_cache_directory result)
-    set(cache "$ENV{HOME}/.cache/shoal")
-    if(IS_ABSOLUTE "$ENV{XDG_CACHE_HOME}")
-        set(cache "$ENV{XDG_CACHE_HOME}/shoal")
-    endif()
-    execute_process(COMMAND sh -c [[mkdir -p "$0" && test -w "$0"]] "${cache}"
-                    RESULT_VARIABLE failed ERROR_QUIET)
-    if(failed)
-        set(cache "${PROJECT_BINARY_DIR}/cache")
-    endif()
-    set(${result} "${cache}" PARENT_SCOPE)
-endfunction()
-
 # Sets `result` to the arguments of jemalloc's configure script.
 function(shoal_jemalloc_options result)
     execute_process(COMMAND ${SHOAL_CC} -dumpmachine OUTPUT_VARIABLE triple

@@ -10,6 +10,23 @@ set(SHOAL_JEMALLOC_URL
     "https://github.com/jemalloc/jemalloc/releases/download/${SHOAL_JEMALLOC_VERSION}/${SHOAL_JEMALLOC_NAME}.tar.bz2"
     CACHE STRING "Where to download jemalloc from when the distribution does not have it")
 
+# Only a source distribution has this file: it is never committed.
+set(SHOAL_JEMALLOC_CARRIED "${PROJECT_SOURCE_DIR}/third_party/${SHOAL_JEMALLOC_NAME}.tar.bz2")
+
+# Sets `result` to the user's cache, or to a folder of this build if that cannot be written.
+function(shoal_cache_directory result)
+    set(cache "$ENV{HOME}/.cache/shoal")
+    if(IS_ABSOLUTE "$ENV{XDG_CACHE_HOME}")
+        set(cache "$ENV{XDG_CACHE_HOME}/shoal")
+    endif()
+    execute_process(COMMAND sh -c [[mkdir -p "$0" && test -w "$0"]] "${cache}"
+                    RESULT_VARIABLE failed ERROR_QUIET)
+    if(failed)
+        set(cache "${PROJECT_BINARY_DIR}/cache")
+    endif()
+    set(${result} "${cache}" PARENT_SCOPE)
+endfunction()
+
 function(shoal_is_jemalloc_tarball path result)
     set(hash "")
     if(EXISTS "${path}" AND NOT IS_DIRECTORY "${path}")
@@ -33,11 +50,13 @@ function(shoal_find_jemalloc_tarball cache scratch result)
     endif()
 
     set(tarball "${cache}/${SHOAL_JEMALLOC_NAME}.tar.bz2")
-    set(${result} "${tarball}" PARENT_SCOPE)
-    shoal_is_jemalloc_tarball("${tarball}" good)
-    if(good)
-        return()
-    endif()
+    foreach(candidate "${SHOAL_JEMALLOC_CARRIED}" "${tarball}")
+        set(${result} "${candidate}" PARENT_SCOPE)
+        shoal_is_jemalloc_tarball("${candidate}" good)
+        if(good)
+            return()
+        endif()
+    endforeach()
 
     message(STATUS "Fetching the distribution's source package of jemalloc")
     execute_process(COMMAND sh "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/apt-source.sh" jemalloc
@@ -62,4 +81,15 @@ function(shoal_find_jemalloc_tarball cache scratch result)
             "SHOAL_JEMALLOC_TARBALL to its path.\n${SHOAL_JEMALLOC_URL}: ${reason}\napt: ${apt_log}")
     endif()
     file(COPY_FILE "${download}" "${tarball}")
+endfunction()
+
+# Puts the tarball into the source tree, for a source distribution to take along.
+function(shoal_carry_jemalloc)
+    set(scratch "${PROJECT_BINARY_DIR}/jemalloc-download")
+    cmake_path(GET SHOAL_JEMALLOC_CARRIED PARENT_PATH folder)
+    file(MAKE_DIRECTORY "${scratch}" "${folder}")
+    shoal_cache_directory(cache)
+    file(LOCK "${cache}/jemalloc.lock" GUARD FUNCTION)
+    shoal_find_jemalloc_tarball("${cache}" "${scratch}" tarball)
+    file(COPY_FILE "${tarball}" "${SHOAL_JEMALLOC_CARRIED}" ONLY_IF_DIFFERENT)
 endfunction()
