@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
@@ -130,4 +131,11 @@ void *allocated(void *memory)
     if (!memory)
         errx(EXIT_FAILURE, "out of memory");
     return memory;
+}
+
+void *shared_memory(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    return allocated(memory == MAP_FAILED ? NULL : memory);
 }

@@ -8,6 +8,7 @@
 #define EXIT_USAGE 2
 
 /* Each takes its own name as argv[0], and returns the exit status. */
+int command_bench(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_checkpoint(int argc, char **argv);
 int command_doctor(int argc, char **argv);
@@ -51,3 +52,6 @@ __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 
 /* Exits with a message if an allocation gave NULL. */
 void *allocated(void *memory);
+
+/* Zeroed memory that children will share. It lasts as long as the process. */
+void *shared_memory(size_t size);

@@ -20,6 +20,7 @@ static const struct command {
     {"checkpoint", command_checkpoint, "list, show or verify the checkpoints in a directory"},
     {"doctor", command_doctor, "check this host, and say what to do about each finding"},
     {"gc", command_gc, "remove what killed jobs left"},
+    {"bench", command_bench, "measure latency and throughput on this host"},
     {0},
 };
 

@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <shoal/domain.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "cli/common.h"
@@ -87,14 +86,6 @@ static void parse_options(int argc, char **argv, struct launch *launch)
     launch->command = argv + optind;
 }
 
-/* Zeroed memory that the keepers will share. It lasts as long as the process. */
-static void *shared(size_t size)
-{
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-
-    return allocated(memory == MAP_FAILED ? NULL : memory);
-}
-
 static void find_gpus(struct gpus *gpus)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -113,7 +104,7 @@ static void find_gpus(struct gpus *gpus)
 
 static struct rank *plan_ranks(struct launch *launch)
 {
-    struct rank *ranks = shared(launch->ranks * sizeof(*ranks));
+    struct rank *ranks = shared_memory(launch->ranks * sizeof(*ranks));
     struct topology topology;
     struct gpus gpus = {.count = 0};
     int nodes[MAX_RANKS];
@@ -161,7 +152,7 @@ int command_run(int argc, char **argv)
         return EXIT_FAILURE;
     }
     launch.domain = shoal_domain_name(domain);
-    launch.output_lock = shared(sizeof(pthread_mutex_t));
+    launch.output_lock = shared_memory(sizeof(pthread_mutex_t));
     relay_init_lock(launch.output_lock);
     status = supervise(&launch, ranks);
     shoal_domain_close(domain);

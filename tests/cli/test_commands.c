@@ -7,7 +7,7 @@
 
 static void help_and_version(void **state)
 {
-    static const char *const commands[] = {"run", "ls", "check"};
+    static const char *const commands[] = {"run", "ls", "check", "bench"};
     char version[32];
 
     (void)state;
