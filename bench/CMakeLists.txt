@@ -12,9 +12,8 @@ if(NOT SHOAL_GBENCH_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c python/*.c runner/*.c runner/*.cc shoal/*.c)
-add_executable(shoal-bench ${sources} rivals/mailbox.c rivals/mutex.c rivals/network.c
-               rivals/plain_io.c
-               rivals/socket.c)
+add_executable(shoal-bench ${sources} rivals/mailbox.c rivals/mmap.c rivals/mutex.c rivals/network.c
+               rivals/plain_io.c rivals/socket.c)
 target_include_directories(shoal-bench PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(shoal-bench PRIVATE shoal::shoal shoal_dependencies PkgConfig::SHOAL_GBENCH)
 target_compile_definitions(shoal-bench PRIVATE "SCRIPTS=\"${CMAKE_CURRENT_SOURCE_DIR}/python\"")
@@ -63,4 +62,30 @@ if(SHOAL_ONETBB_FOUND)
     target_link_libraries(shoal-bench PRIVATE PkgConfig::SHOAL_ONETBB)
 else()
     shoal_leave_out("the rival onetbb" libtbb-dev)
+endif()
+
+find_path(SHOAL_ATOMIC_QUEUE_INCLUDE_DIR atomic_queue/atomic_queue.h)
+if(SHOAL_ATOMIC_QUEUE_INCLUDE_DIR)
+    set(sources rivals/atomic_queue.c rivals/atomic_queue_cells.cc)
+    target_sources(shoal-bench PRIVATE ${sources})
+    target_include_directories(shoal-bench SYSTEM PRIVATE "${SHOAL_ATOMIC_QUEUE_INCLUDE_DIR}")
+    set_source_files_properties(${sources} PROPERTIES
+                                COMPILE_OPTIONS "-O3;-DNDEBUG;$<$<C_COMPILER_ID:GNU>:-flto>")
+else()
+    shoal_leave_out("the rival atomic_queue" libatomic-queue-dev)
+endif()
+
+find_library(SHOAL_SYSTEM_JEMALLOC NAMES libjemalloc.so.2)
+if(SHOAL_SYSTEM_JEMALLOC)
+    target_sources(shoal-bench PRIVATE rivals/jemalloc.c)
+    target_compile_definitions(shoal-bench PRIVATE "JEMALLOC=\"${SHOAL_SYSTEM_JEMALLOC}\"")
+else()
+    shoal_leave_out("the rival jemalloc" libjemalloc-dev)
+endif()
+
+if(TARGET shoal-train)
+    target_sources(shoal-bench PRIVATE rivals/ideal.c)
+    target_compile_definitions(shoal-bench PRIVATE "SHOAL_TRAIN=\"$<TARGET_FILE:shoal-train>\"")
+    target_link_libraries(shoal-bench PRIVATE shoal_examples)
+    add_dependencies(shoal-bench shoal-train)
 endif()

@@ -65,6 +65,11 @@ struct match {
     int items;     /* that one iteration moves, over all ranks (1 by default), or that lie queued */
     int variant;   /* means what the contenders agree */
     int pairs;     /* fewer than usual, where one iteration is long */
+    bool large;    /* --quick leaves it out, as a smaller case runs the same contenders */
+
+    double target;    /* the speedup to reach, if there is one */
+    int target_tails; /* TAIL: how many of the quantiles, from the lowest, must reach it too */
+    double limit;     /* in place of a target: the most that Shoal's own figure should be */
 };
 
 extern const struct match matches[];

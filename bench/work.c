@@ -1,6 +1,7 @@
 #include "bench/work.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "bench/runner/statistics.h"
@@ -30,6 +31,37 @@ void time_each(struct worker *worker, uint64_t iterations, void (*iterate)(uint6
     }
     for (size_t i = 0; i < TAIL_QUANTILES; i++)
         worker->tail[i] = quantile(times, min_u64(iterations, TAIL_ITERATIONS), tail_fractions[i]);
+}
+
+static void (*trip_send)(uint64_t);
+static uint64_t (*trip_receive)(uint64_t);
+
+static void trip(uint64_t index)
+{
+    uint64_t number = 2 * (index + 1);
+
+    trip_send(number);
+    expect(trip_receive(number + 1), number + 1);
+}
+
+void time_each_trip(struct worker *worker, uint64_t trips, void (*send)(uint64_t),
+                    uint64_t (*receive)(uint64_t expected))
+{
+    trip_send = send;
+    trip_receive = receive;
+    time_each(worker, trips, trip);
+}
+
+void block_write(void *block, size_t bytes, uint64_t number)
+{
+    memset(block, (uint8_t)number, bytes);
+    expect(((volatile uint8_t *)block)[bytes - 1], (uint8_t)number);
+}
+
+VECTORISED void add_floats(float *restrict sums, const float *restrict terms, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        sums[i] += terms[i];
 }
 
 float *private_floats(size_t bytes)

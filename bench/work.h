@@ -15,13 +15,22 @@ HOT_INLINE uint64_t fingerprint(uint64_t number)
     return (number + 1) * (number + 1);
 }
 
+/* Runs a round of a TAIL match, in the rank that sees each iteration from its start to its end. */
+void time_each(struct worker *worker, uint64_t iterations, void (*iterate)(uint64_t number));
+
+/* The same for rank 0's side of ping_pong(). */
+void time_each_trip(struct worker *worker, uint64_t trips, void (*send)(uint64_t),
+                    uint64_t (*receive)(uint64_t expected));
+
 /* Round trips. Rank 0 sends an even number and rank 1 answers with the next. */
-HOT_INLINE void ping_pong(const struct worker *worker, uint64_t trips, void (*send)(uint64_t),
+HOT_INLINE void ping_pong(struct worker *worker, uint64_t trips, void (*send)(uint64_t),
                           uint64_t (*receive)(uint64_t expected))
 {
     uint64_t first = 2 * (worker->done + 1), end = first + 2 * trips;
 
-    if (worker->rank == 0) {
+    if (worker->rank == 0 && worker->match->measure == TAIL) {
+        time_each_trip(worker, trips, send, receive);
+    } else if (worker->rank == 0) {
         for (uint64_t number = first; number < end; number += 2) {
             send(number);
             expect(receive(number + 1), number + 1);
@@ -66,10 +75,11 @@ HOT_INLINE void with_record_words(const struct worker *worker, uint64_t records,
 
 /*
  * Ranks 0 and 3 produce and ranks 1 and 2 consume, which puts one of each on a core. The low bit of
- * a number names its producer. A consumer must see each producer's numbers rise.
+ * a number names its producer. If the queue is `ordered`, a consumer must see each producer's
+ * numbers rise.
  */
-HOT_INLINE void many_to_many(struct worker *worker, uint64_t records, void (*push)(uint64_t),
-                             uint64_t (*pop)(void))
+HOT_INLINE void many_to_many(struct worker *worker, uint64_t records, bool ordered,
+                             void (*push)(uint64_t), uint64_t (*pop)(void))
 {
     uint64_t first = 2 * (worker->done + 1) + (worker->rank == 3);
     uint64_t latest[2] = {0}, balance = 0;
@@ -83,7 +93,7 @@ HOT_INLINE void many_to_many(struct worker *worker, uint64_t records, void (*pus
         for (uint64_t i = 0; i < records; i++) {
             uint64_t number = pop();
 
-            if (unlikely(number <= latest[number & 1]))
+            if (unlikely(number <= latest[number & 1]) && ordered)
                 bench_fail("received %ju out of order", (uintmax_t)number);
             latest[number & 1] = number;
             balance -= fingerprint(number);
@@ -103,9 +113,6 @@ HOT_INLINE void share_work(struct worker *worker, uint64_t items, uint64_t (*tak
     worker->balance = balance;
 }
 
-/* Runs a round of a TAIL match, in the rank that sees each iteration from its start to its end. */
-void time_each(struct worker *worker, uint64_t iterations, void (*iterate)(uint64_t number));
-
 /* An input's first and last words hold the request's number, and its answer is the next number. */
 HOT_INLINE void input_write(void *input, size_t bytes, uint64_t number)
 {
@@ -121,6 +128,12 @@ HOT_INLINE uint64_t input_answer(const void *input, size_t bytes)
     expect(words[bytes / sizeof(*words) - 1], words[0]);
     return words[0] + 1;
 }
+
+/* An allocator's match has this variant if each block is filled with block_write(). */
+#define WRITTEN 1
+void block_write(void *block, size_t bytes, uint64_t number);
+
+void add_floats(float *restrict sums, const float *restrict terms, size_t count);
 
 /* Private memory, in huge pages where the kernel gives them. */
 float *private_floats(size_t bytes);

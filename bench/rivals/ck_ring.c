@@ -108,7 +108,7 @@ static uint64_t pop(void)
 
 static void run_mpmc(struct worker *worker, uint64_t records)
 {
-    many_to_many(worker, records, push, pop);
+    many_to_many(worker, records, true, push, pop);
 }
 
 const struct contender ck_spsc = {.setup = setup_spsc, .run = run_spsc};

@@ -19,8 +19,8 @@ static const char usage[] =
     "Measures Shoal against its rivals: the benchmarks named, or else all of them.\n"
     "A speedup above 1 means that Shoal is better. Use taskset to choose the two cores.\n"
     "\n"
-    "  --json FILE   also write a list of {id, case, rival, unit, shoal, rival_value, speedup}\n"
-    "  --quick       run briefly, to see that everything works; the figures mean little\n"
+    "  --json FILE   also write a list of {id, case, rival, unit, shoal, rival_value, speedup...}\n"
+    "  --quick       run briefly and without the largest cases; the figures mean little\n"
     "  --state MIB   how much state the checkpoint benchmarks have (default " DEFAULT_STATE_MIB
     ")\n"
     "  --disk DIR    where they write it (default " DEFAULT_DISK ")\n"
@@ -119,7 +119,7 @@ static void check_writable(const char *path)
 static void list_matches(void)
 {
     for (const struct match *match = matches; match < matches + match_count; match++)
-        printf("%-17s %-9s %s%s\n", match->id, match->label, match->rival_name,
+        printf("%-17s %-16s %s%s\n", match->id, match->label, match->rival_name,
                match->rival ? "" : " (not installed)");
 }
 
@@ -144,9 +144,10 @@ int main(int argc, char **argv)
 
     char *filter = filter_for(argv + optind, argc - optind);
     for (size_t i = 0; i < match_count; i++)
-        pairing_register(&matches[i], settings.quick);
+        if (!settings.quick || !matches[i].large)
+            pairing_register(&matches[i], settings.quick);
     team_stop_all_on_signals();
-    report_begin();
+    report_begin(settings.quick);
     gbench_run(filter);
     free(filter);
     return report_end(settings.json_path) ? EXIT_SUCCESS : EXIT_FAILURE;

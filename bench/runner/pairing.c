@@ -27,6 +27,8 @@
 /* What a failed match tells Google Benchmark, so that it stops raising the iteration count. */
 #define LONG_ENOUGH 1e6
 
+static int warm_rounds;
+
 /* The match being played. */
 static struct {
     bool started, failed;
@@ -61,7 +63,7 @@ static bool start(const struct match *match, enum side side)
         return give_up(match, side, "it was not installed when shoal-bench was built");
     if (!team_start(team, match, contender))
         return give_up(match, side, team->error);
-    for (int long_rounds = 0; long_rounds < WARM_ROUNDS;) {
+    for (int long_rounds = 0; long_rounds < warm_rounds;) {
         if (!play(match, side, iterations, &round))
             return false;
         if (round.nanoseconds >= WARM_NANOSECONDS || match->measure == DELAY)
@@ -135,7 +137,8 @@ void pairing_register(const struct match *match, bool quick)
             benchmark.repetitions = match->measure == DELAY ? EVENTS : TAIL_PAIRS;
         benchmark.min_seconds = 0;
     }
-    if (match->pairs && !quick)
-        benchmark.repetitions = match->pairs;
+    if (match->pairs)
+        benchmark.repetitions = quick ? 1 : match->pairs;
+    warm_rounds = quick ? 1 : WARM_ROUNDS;
     gbench_register(&benchmark);
 }

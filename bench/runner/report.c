@@ -11,7 +11,7 @@
 /* Only for the table's columns `near` and `far`. */
 #define FAR_NANOSECONDS 300
 
-#define ROW "%-17s %-11s %-8s %11s %11s %7s  %-11s %7s  %-10s %s\n"
+#define ROW "%-17s %-16s %-12s %11s %11s %7s  %-11s %7s  %-10s %s\n"
 
 struct text {
     char chars[32];
@@ -29,6 +29,7 @@ struct summary {
 
 static json_t *results;
 static int failures;
+static bool is_quick, is_disturbed;
 
 static void add(struct series *series, double value)
 {
@@ -76,8 +77,12 @@ static struct text value_text(const struct match *match, double nanoseconds)
 {
     struct text text;
 
-    if (match->measure == THROUGHPUT)
+    if (match->measure == THROUGHPUT && in_unit(match, nanoseconds) < 1)
+        snprintf(text.chars, sizeof(text), "%.1f k/s", 1e3 * in_unit(match, nanoseconds));
+    else if (match->measure == THROUGHPUT)
         snprintf(text.chars, sizeof(text), "%.1f M/s", in_unit(match, nanoseconds));
+    else if (nanoseconds < 100)
+        snprintf(text.chars, sizeof(text), "%.1f ns", nanoseconds);
     else if (nanoseconds < 1e3)
         snprintf(text.chars, sizeof(text), "%.0f ns", nanoseconds);
     else if (nanoseconds < 1e6)
@@ -96,9 +101,21 @@ static struct text mode_text(struct series *speedups)
     return text;
 }
 
+static json_t *mode_json(struct series *speedups)
+{
+    if (!speedups->count)
+        return NULL;
+    return json_pack("{sf si}", "speedup", at(speedups, 0.5), "pairs", (int)speedups->count);
+}
+
+static json_t *goal_json(bool has_goal, double goal)
+{
+    return has_goal && goal > 0 ? json_real(goal) : NULL;
+}
+
 /* Reports the contenders' times at one quantile. Only the median is a ratio within pairs. */
 static void add_row(const struct match *match, const char *label, struct summary *summary,
-                    double fraction)
+                    double fraction, bool has_goal)
 {
     double shoal = at(&summary->times[SHOAL], fraction);
     double rival = at(&summary->times[RIVAL], fraction);
@@ -114,28 +131,34 @@ static void add_row(const struct match *match, const char *label, struct summary
     printf(ROW, match->id, label, match->rival_name, value_text(match, shoal).chars,
            value_text(match, rival).chars, ratio, spread, kept, mode_text(&summary->near).chars,
            mode_text(&summary->far).chars);
-    json_array_append_new(results,
-                          json_pack("{ss ss ss ss sf sf sf}", "id", match->id, "case", label,
-                                    "rival", match->rival_name, "unit", unit_of(match), "shoal",
-                                    in_unit(match, shoal), "rival_value", in_unit(match, rival),
-                                    "speedup", speedup));
+    json_array_append_new(
+        results,
+        json_pack("{ss ss ss ss sf sf sf so* so* so* so* sb sb}", "id", match->id, "case", label,
+                  "rival", match->rival_name, "unit", unit_of(match), "shoal",
+                  in_unit(match, shoal), "rival_value", in_unit(match, rival), "speedup", speedup,
+                  "near", mode_json(&summary->near), "far", mode_json(&summary->far), "target",
+                  goal_json(has_goal, match->target), "limit", goal_json(has_goal, match->limit),
+                  "disturbed", is_disturbed, "quick", is_quick));
 }
 
 /* A busy machine hurts a contender that only spins more than one that can sleep, as Shoal can. */
-static void warn_if_disturbed(const struct match *match, const struct pair *pairs, size_t count)
+static bool warn_if_disturbed(const struct match *match, const struct pair *pairs, size_t count)
 {
     size_t disturbed = 0;
 
     for (size_t i = 0; i < count; i++)
         disturbed += pairs[i].disturbed;
     /* Processes that share a core wait for each other, and a waiter that wakes always queues. */
-    if (disturbed > count / 3 && match_processes(match) == 2 && match->measure != DELAY)
-        warnx("%s, %s: other work took the cores in %zu of %zu pairs; do not trust this result",
-              match->id, match->label, disturbed, count);
+    if (disturbed <= count / 3 || match_processes(match) != 2 || match->measure == DELAY)
+        return false;
+    warnx("%s, %s: other work took the cores in %zu of %zu pairs; do not trust this result",
+          match->id, match->label, disturbed, count);
+    return true;
 }
 
-void report_begin(void)
+void report_begin(bool quick)
 {
+    is_quick = quick;
     results = json_array();
     setlinebuf(stdout);
     printf(ROW, "id", "case", "rival", "Shoal", "the rival", "speedup", "quartiles", "pairs",
@@ -158,7 +181,7 @@ static void add_tail_rows(const struct match *match, const struct pair *pairs, s
         }
         summarise(tails, count, drop_flipped, &summary);
         (void)snprintf(label, sizeof(label), "%s p%g", match->label, 100 * tail_fractions[which]);
-        add_row(match, label, &summary, 0.5);
+        add_row(match, label, &summary, 0.5, (int)which < match->target_tails);
     }
 }
 
@@ -174,16 +197,16 @@ void report_pairs(const struct match *match, const struct pair *pairs, size_t co
               match->label);
         summarise(pairs, count, drop_flipped, &summary);
     }
-    add_row(match, match->label, &summary, 0.5);
+    is_disturbed = warn_if_disturbed(match, pairs, count);
+    add_row(match, match->label, &summary, 0.5, true);
     if (match->measure == TAIL)
         add_tail_rows(match, pairs, count, drop_flipped);
     if (match->measure == DELAY) {
         char label[32];
 
         (void)snprintf(label, sizeof(label), "%s worst", match->label);
-        add_row(match, label, &summary, 1);
+        add_row(match, label, &summary, 1, true);
     }
-    warn_if_disturbed(match, pairs, count);
 }
 
 void report_failure(const struct match *match, const char *contender, const char *reason)

@@ -5,7 +5,7 @@
 
 #define MAX_PAIRS 128
 
-void report_begin(void);
+void report_begin(bool quick);
 void report_pairs(const struct match *match, const struct pair *pairs, size_t count);
 void report_failure(const struct match *match, const char *contender, const char *reason);
 

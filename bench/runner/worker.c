@@ -20,11 +20,6 @@
 #include "bench/runner/statistics.h"
 #include "shm/base/clock.h"
 
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25
-#endif
-
-#define HUGE_PAGE (2 * MiB)
 #define MAX_ARGUMENTS 96
 
 /* Latency also depends on a line's address, so the probe takes the median over several. */
@@ -128,32 +123,26 @@ static void connect_to_runner(void)
     runner = fd;
 }
 
+void *room_for_huge_pages(size_t bytes)
+{
+    void *room = mmap(NULL, bytes + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    must(room == MAP_FAILED ? -1 : 0, "mmap");
+    return (void *)align_up((uintptr_t)room, HUGE_PAGE);
+}
+
 static void map_shared_file(void)
 {
     int fd = must(open(SHARED_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600), "opening shared memory");
 
     must(fallocate(fd, 0, 0, sizeof(*shared)), "reserving shared memory");
-    void *room =
-        mmap(NULL, sizeof(*shared) + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    must(room == MAP_FAILED ? -1 : 0, "mmap");
-    shared = mmap((void *)align_up((uintptr_t)room, HUGE_PAGE), sizeof(*shared),
-                  PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE, fd, 0);
+    shared = mmap(room_for_huge_pages(sizeof(*shared)), sizeof(*shared), PROT_READ | PROT_WRITE,
+                  MAP_SHARED | MAP_FIXED | MAP_POPULATE, fd, 0);
     must(shared == MAP_FAILED ? -1 : 0, "mapping shared memory");
     close(fd);
 }
 
-/* Shoal's memory is in huge pages where that works, so a rival's is too. Ranks take turns. */
-static void make_shared_memory_huge(const struct worker *worker)
-{
-    for (int rank = 0; rank < match_processes(worker->match); rank++) {
-        worker_meet(worker);
-        if (rank == worker->rank)
-            madvise(shared, SHARED_BYTES, MADV_COLLAPSE);
-    }
-    worker_meet(worker);
-}
-
-void worker_meet(const struct worker *worker)
+static void meet(const struct worker *worker, bool sleeps)
 {
     static uint64_t everyone;
     int processes = match_processes(worker->match);
@@ -161,11 +150,32 @@ void worker_meet(const struct worker *worker)
     everyone += processes;
     atomic_fetch_add(&shared->arrivals, 1);
     while (atomic_load(&shared->arrivals) < everyone) {
-        if (processes > 2)
+        if (sleeps)
+            usleep(100);
+        else if (processes > 2)
             sched_yield();
         else
             cpu_relax();
     }
+}
+
+void worker_meet(const struct worker *worker)
+{
+    meet(worker, false);
+}
+
+/*
+ * Shoal's memory is in huge pages where that works, so a rival's is too. Ranks take turns, and the
+ * others sleep, since the call waits for a kernel thread on every core.
+ */
+static void make_shared_memory_huge(const struct worker *worker)
+{
+    for (int rank = 0; rank < match_processes(worker->match); rank++) {
+        meet(worker, true);
+        if (rank == worker->rank)
+            madvise(shared, SHARED_BYTES, MADV_COLLAPSE);
+    }
+    meet(worker, true);
 }
 
 /* Times a cache line's round trip between the two cores, in nanoseconds. */

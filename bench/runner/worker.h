@@ -1,7 +1,15 @@
 /* The side of a contender's processes, and what passes between them and the runner. */
 #pragma once
 
+#include <sys/mman.h>
+
 #include "bench/bench.h"
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+#define HUGE_PAGE (2 * MiB)
 
 #define MAX_PROCESSES 16
 #define MESSAGE_BYTES 400
@@ -30,3 +38,6 @@ noreturn void launcher_main(const struct match *match, const struct contender *c
 
 /* `arguments` are those that launch_workers_through() put after WORKER_FLAG. */
 noreturn void worker_main(char **arguments);
+
+/* Addresses, with no memory behind them, that start where a huge page can. */
+void *room_for_huge_pages(size_t bytes);

@@ -148,7 +148,7 @@ static void setup_mpmc(struct worker *worker)
 
 static void run_mpmc(struct worker *worker, uint64_t records)
 {
-    many_to_many(worker, records, push, pop);
+    many_to_many(worker, records, true, push, pop);
 }
 
 const struct contender ring_rtt = {.setup = setup_ring_rtt, .run = run_ring_rtt};
