@@ -144,7 +144,7 @@ static void ideal_epoch(void)
             if (trainer > 0)
                 add_floats(gradients[0], gradients[trainer], size + TOTALS);
         }
-        network_update(&data, &model, gradients[0], step, TRAINERS, 0, size);
+        network_update(&model, gradients[0], gradients[0] + size, step, TRAINERS, 0, size);
     }
 }
 

@@ -107,8 +107,17 @@ static uint64_t tensor_read(const struct link *link, shoal_tensor tensor)
     return number;
 }
 
+/* For a full queue and one tensor at each end, so that no stream has to grow the arena. */
+static void reserve_tensors(const struct link *link)
+{
+    if (link->side->rank == 0)
+        pair_check(shoal_arena_reserve(link->side->domain,
+                                       (depth(link, MAX_TENSORS) + 2) * link->size, &link->memory));
+}
+
 static void tensor_open(struct link *link)
 {
+    reserve_tensors(link);
     open_rings(link, depth(link, MAX_TENSORS), 0);
 }
 
@@ -130,6 +139,7 @@ static void rendezvous_open(struct link *link)
     char own = (char)link->side->rank, other = (char)!own;
     shoal_rendezvous *rendezvous;
 
+    reserve_tensors(link);
     pair_check(shoal_rendezvous_open(link->side->domain, link->transport->name,
                                      SHOAL_OPTIONS(rendezvous, .wait = link->wait,
                                                    .depth = depth(link, MAX_TENSORS),

@@ -25,7 +25,7 @@ static const char help[] =
     "  --wait LIST        spin, sleep, or Shoal's own default, adaptive (default spin,sleep)\n"
     "  --touch            write and read every byte, not only the first eight\n"
     "  --rate N           N round trips a second, each timed from when it was due\n"
-    "  --seconds S        of round trips for each row (default 0.2)\n"
+    "  --seconds S        of round trips for each row (default 0.15)\n"
     "  --cpus LIST        such as 2,6 or 0-15: the first two are measured, and all are in the "
     "matrix\n"
     "  --nodes A,B        in place of --cpus: send from NUMA node A to node B\n"
@@ -269,7 +269,7 @@ void plan_parse(int argc, char **argv, struct plan *plan)
     bool matrix = false, only_matrix = false;
     int option, nodes[2] = {-1, -1};
 
-    *plan = (struct plan){.seconds = 0.2};
+    *plan = (struct plan){.seconds = 0.15};
     topology_read(&topology);
     while ((option = getopt_long(argc, argv, "qh", options, NULL)) != -1) {
         switch (option) {
