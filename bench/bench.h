@@ -11,6 +11,9 @@
 
 #define SHARED_BYTES (2 * MiB)
 
+/* Set under --quick, for contenders that take long to set up at their full size. */
+#define QUICK_VARIABLE "SHOAL_BENCH_QUICK"
+
 /* A round of a TAIL match has this many iterations, and gives these quantiles of their times. */
 #define TAIL_ITERATIONS 2000
 #define TAIL_QUANTILES 3

@@ -1,16 +1,23 @@
 #include "bench/embeddings.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "bench/work.h"
 #include "shm/base/clock.h"
 #include "shm/base/hash.h"
 
-#define DRAWN_BATCHES 2048
+#define DRAWS_PER_KEY 2
+#define QUICK_KEYS (TABLE_KEYS / 32)
 
 static int64_t *drawn;
-static uint64_t next_batch;
+static uint64_t drawn_batches, next_batch;
 static alignas(CACHE_LINE) float rows[TABLE_BATCH][ROW_FLOATS];
+
+uint64_t embeddings_keys(void)
+{
+    return getenv(QUICK_VARIABLE) ? QUICK_KEYS : TABLE_KEYS;
+}
 
 static int64_t key_numbered(uint64_t number)
 {
@@ -38,23 +45,24 @@ void embeddings_fill(const struct embeddings *table, uint64_t keys)
 
 void embeddings_draw(const struct worker *worker)
 {
-    size_t count = (size_t)DRAWN_BATCHES * TABLE_BATCH;
+    size_t keys = embeddings_keys(), count = DRAWS_PER_KEY * keys;
 
+    drawn_batches = count / TABLE_BATCH;
     drawn = (int64_t *)private_floats(count * sizeof(*drawn));
     for (size_t i = 0; i < count; i++) {
         double share = (double)(hash_mix(hash_combine(worker->rank, i)) >> 11) * 0x1p-53;
-        uint64_t rank = (uint64_t)(worker->match->variant == ZIPF ? pow(TABLE_KEYS + 1, share) - 1
-                                                                  : share * TABLE_KEYS);
+        uint64_t rank = (uint64_t)(worker->match->variant == ZIPF ? pow((double)keys + 1, share) - 1
+                                                                  : share * (double)keys);
 
         /* So that the popular keys are not those that were inserted side by side. */
-        drawn[i] = key_numbered(rank * UINT64_C(2654435761) % TABLE_KEYS);
+        drawn[i] = key_numbered(rank * UINT64_C(2654435761) % keys);
     }
 }
 
 void embeddings_look_up(const struct embeddings *table, uint64_t batches)
 {
     while (batches--) {
-        const int64_t *keys = drawn + next_batch++ % DRAWN_BATCHES * TABLE_BATCH;
+        const int64_t *keys = drawn + next_batch++ % drawn_batches * TABLE_BATCH;
         uint64_t wrong = 0;
 
         table->lookup(keys, rows[0]);
@@ -66,14 +74,15 @@ void embeddings_look_up(const struct embeddings *table, uint64_t batches)
 
 void embeddings_insert(const struct embeddings *table, struct worker *worker, uint64_t times)
 {
-    uint64_t spent = 0;
+    uint64_t spent = 0, keys = embeddings_keys();
 
+    times *= TABLE_KEYS / keys;
     while (worker->rank == 0 && times--) {
         uint64_t began = clock_now();
 
-        embeddings_fill(table, TABLE_KEYS);
+        embeddings_fill(table, keys);
         spent += clock_now() - began;
-        expect(table->size(), TABLE_KEYS);
+        expect(table->size(), keys);
         table->destroy();
     }
     worker->ended = worker->began + spent;

@@ -33,6 +33,9 @@ extern const struct embeddings libcuckoo_embeddings;
 #else
 #include "bench/bench.h"
 
+/* TABLE_KEYS, or fewer under --quick. */
+uint64_t embeddings_keys(void);
+
 /* Creates the table and inserts the first `keys` keys. */
 void embeddings_fill(const struct embeddings *table, uint64_t keys);
 

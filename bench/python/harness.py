@@ -10,6 +10,9 @@ from typing import NamedTuple
 Run = Callable[[int], float | None]
 """Does so many iterations and checks them. If only a part counts, it returns that part's seconds."""
 
+QUICK = "SHOAL_BENCH_QUICK" in os.environ
+"""Under --quick, what takes long to set up should be smaller."""
+
 
 class Case(NamedTuple):
     """One line of matches.c, as one process sees it."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from harness import Case, Run, serve, use_both_cores
+from harness import QUICK, Case, Run, serve, use_both_cores
 
 use_both_cores()  # before OpenMP counts them
 
@@ -15,7 +15,8 @@ from torch import Tensor, nn  # noqa: E402
 
 import shoal.torch  # noqa: E402
 
-ROWS, DIM, RATE, EPSILON = 4 << 20, 16, 0.1, 1e-10
+ROWS = 1 << 17 if QUICK else 4 << 20
+DIM, RATE, EPSILON = 16, 0.1, 1e-10
 BAG = {"rows": 1, "bags of 1": 1, "bags of 16": 16}
 
 

@@ -4,7 +4,7 @@
 static void fill(struct worker *worker)
 {
     if (worker->rank == 0) {
-        embeddings_fill(&libcuckoo_embeddings, TABLE_KEYS);
+        embeddings_fill(&libcuckoo_embeddings, embeddings_keys());
         embeddings_draw(worker);
     }
 }

@@ -76,6 +76,10 @@ static struct settings parse_flags(int argc, char **argv)
     }
     setenv(STATE_VARIABLE, settings.quick ? QUICK_STATE_MIB : DEFAULT_STATE_MIB, 0);
     setenv(DISK_VARIABLE, DEFAULT_DISK, 0);
+    if (settings.quick)
+        setenv(QUICK_VARIABLE, "1", 1);
+    else
+        unsetenv(QUICK_VARIABLE);
     return settings;
 }
 

@@ -42,7 +42,7 @@ static const struct embeddings embeddings = {open_table, insert, lookup, size, d
 static void fill(struct worker *worker)
 {
     if (worker->rank == 0)
-        embeddings_fill(&embeddings, TABLE_KEYS);
+        embeddings_fill(&embeddings, embeddings_keys());
     else
         open_table();
     embeddings_draw(worker);

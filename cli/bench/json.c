@@ -1,6 +1,5 @@
 /* The results for a program. docs/command.md has the fields. */
-#include <jansson.h>
-
+#include "cli/json.h"
 #include "cli/bench/link.h"
 #include "cli/common.h"
 
@@ -18,9 +17,9 @@ static json_t *result_json(const struct group *group, enum transport_id id)
     json_t *times = json_object();
 
     for (size_t i = 0; i < PERCENTILES; i++)
-        json_object_set_new(times, percentiles[i].name, figure(result->percentiles[i]));
-    json_object_set_new(times, "max", figure(result->max));
-    json_object_set_new(times, "mean", figure(result->mean));
+        put(times, percentiles[i].name, figure(result->percentiles[i]));
+    put(times, "max", figure(result->max));
+    put(times, "mean", figure(result->mean));
     return json_pack("{ss ss sI sI sI so so so}", "transport", transports[id].name, "wait",
                      wait_names[group->wait], "bytes", (json_int_t)group->size, "trips",
                      (json_int_t)result->samples, "unsent", (json_int_t)result->unsent,
@@ -37,9 +36,9 @@ static json_t *matrix_json(const struct plan *plan, const double *time)
         json_t *row = json_array();
 
         for (size_t to = 0; to < plan->cpu_count; to++)
-            json_array_append_new(row, figure(*time++));
-        json_array_append_new(rows, row);
-        json_array_append_new(cpus, json_integer(plan->cpus[from]));
+            push(row, figure(*time++));
+        push(rows, row);
+        push(cpus, json_integer(plan->cpus[from]));
     }
     return json_pack("{so so}", "cpus", cpus, "round_trip_ns", rows);
 }
@@ -69,12 +68,11 @@ void json_print(const struct plan *plan, const struct results *results)
     for (size_t i = 0; i < results->group_count; i++)
         for (int id = 0; id < TRANSPORTS; id++)
             if (results->groups[i].results[id].samples)
-                json_array_append_new(rows, result_json(&results->groups[i], id));
+                push(rows, result_json(&results->groups[i], id));
     all = allocated(json_pack("{ss ss so so so so?}", "version", shoal_version(), "time",
                               results->host.date, "host", host_json(&results->host), "settings",
                               settings_json(plan, &results->host), "results", rows, "matrix",
                               plan->cpu_count ? matrix_json(plan, results->matrix) : NULL));
-    json_dumpf(all, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
-    putchar('\n');
+    print_json(all);
     json_decref(all);
 }

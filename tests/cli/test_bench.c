@@ -62,14 +62,13 @@ static void every_transport_carries_every_byte(void **state)
     size_t i;
 
     (void)state;
-    assert_exit(program_run(BRIEFLY, "--json", "--touch", "--wait=sleep", "--sizes=3M,8,1001,8"), 0,
-                " 67%  Sleeping waits, 3 MiB");
+    assert_exit(program_run(BRIEFLY, "--json", "--touch", "--wait=sleep", "--sizes=1025K,8,1001,8"),
+                0, " 67%  Sleeping waits, 1025 KiB");
     all = parse_output();
-    /* No ring has records of 3 MiB. */
+    /* No ring has records of over 1 MiB. */
     assert_int_equal(json_array_size(json_object_get(all, "results")), 6 + 6 + 5);
-    json_array_foreach(json_object_get(all, "results"), i, row)
-    {
-        assert_int_equal(number(row, "bytes"), i < 6 ? 8 : i < 12 ? 1001 : 3 * MiB);
+    json_array_foreach(json_object_get(all, "results"), i, row) {
+        assert_int_equal(number(row, "bytes"), i < 6 ? 8 : i < 12 ? 1001 : 1025 * KiB);
         assert_percentiles_rise(row);
         if (is(row, "mailbox"))
             assert_true(json_is_null(json_object_get(row, "messages_per_second")));
@@ -92,8 +91,7 @@ static void a_fixed_rate_counts_every_trip_that_was_due(void **state)
     assert_string_equal(program.errors, "");
     all = parse_output();
     assert_int_equal(json_array_size(json_object_get(all, "results")), 3);
-    json_array_foreach(json_object_get(all, "results"), i, row)
-    {
+    json_array_foreach(json_object_get(all, "results"), i, row) {
         assert_int_equal(number(row, "trips"), 200000);
         assert_percentiles_rise(row);
         /* Nothing touched a tensor's bytes. */
