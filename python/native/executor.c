@@ -45,16 +45,17 @@ static bool add_node(shoal_graph *graph, const char *name, PyObject *node)
     int status;
 
     if (count < 0 || !read_options(node, fields, &options) ||
-        !read_text(node, "function", &options.function) ||
-        !(options.after = after = names_new(node, "after")) ||
-        !(options.inputs = inputs = names_new(node, "inputs")) ||
-        !(options.outputs = outputs = names_new(node, "outputs")))
+        !read_text(node, "function", &options.function) || !(after = names_new(node, "after")) ||
+        !(inputs = names_new(node, "inputs")) || !(outputs = names_new(node, "outputs")))
         return false;
     if (!(workers = PyMem_Calloc((size_t)count + 1, sizeof(*workers))))
         return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < count; i++)
         if (!read_number(PyTuple_GetItem(ids, i), "a worker's id", UINT64_MAX, &workers[i]))
             return false;
+    options.after = after;
+    options.inputs = inputs;
+    options.outputs = outputs;
     options.workers = is_given(ids) ? workers : NULL;
     options.worker_count = (size_t)count;
     return !(status = shoal_graph_add_node(graph, name, &options)) || raise_status(status);

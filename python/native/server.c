@@ -129,7 +129,7 @@ static PyObject *server_serve(PyObject *self, PyObject *args)
         !read_timeout(seconds, &timeout))
         return NULL;
     WAITING(&call, timeout, TRY_FIRST)
-        call.status = shoal_server_take(server, call.slice, ARRAY_SIZE(calls), calls, &count);
+        call.status = shoal_server_take(server, call.slice, SHOAL_MAX_PREDICT_BATCH, calls, &count);
     if (call.status)
         return call.status == SHOAL_END ? Py_NewRef(Py_False) : raise_status(call.status);
     return answer_batch(call.resource, calls, count, run) ? Py_NewRef(Py_True) : NULL;

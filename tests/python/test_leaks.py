@@ -6,6 +6,7 @@ import pickle
 import sys
 
 import numpy as np
+import pytest
 
 import shoal
 
@@ -32,7 +33,26 @@ def use_the_store(dom):
             failure()
 
 
+def use_the_executor_and_the_registry(dom):
+    executor, graph = dom.executor("executor"), shoal.Graph()
+    graph.add_node("invert", inputs="x", outputs="y", workers=[0])
+    pool = executor.create_pool("pool", graph)
+    worker = executor.worker({"invert": lambda x: 1 / x})
+    server = dom.registry("models").register("invert", "1", lambda x: 1 / x)
+    predictor = dom.registry("models").predictor("invert")
+    good = [pool.submit({"x": 2}, trace=True), predictor.submit(2)]
+    bad = [pool.submit({"x": 0}), predictor.submit(0)]
+    worker.serve(0)
+    server.serve(0)
+    assert [each.result(0) for each in good] == [{"y": 0.5}, 0.5]
+    for each in bad:
+        with pytest.raises(shoal.AbortedError):
+            each.result(0)
+    executor.delete_pool("pool")
+
+
 def epoch(dom):
+    use_the_executor_and_the_registry(dom)
     array = np.arange(6.0)
     with dom.ring("r") as ring, dom.rendezvous() as rendezvous, dom.group("g", 0, 1) as group:
         tensor = dom.tensor(array[::2])
