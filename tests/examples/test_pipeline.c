@@ -91,7 +91,8 @@ static void it_resumes_from_its_checkpoints(void **state)
     assert_exit(program_finish(), -SIGTERM, "");
 
     program_start(PIPELINE, "--epochs=400", "--checkpoint=saved");
-    assert_int_equal(program_await_number("resumed step="), saved);
+    /* Training goes on until the workers are stopped, and may save another epoch meanwhile. */
+    assert_that(program_await_number("resumed step=") >= saved);
     assert_same(expected, finish_training());
 }
 
