@@ -10,6 +10,15 @@ import pytest
 import shoal
 
 
+def leave_no_openmp_marker():
+    """Forked children never reach exit(), so each that used PyTorch would leave a file behind."""
+    if worker := sys.modules.get("shoal.torch._loader.worker"):
+        worker.remove_openmp_marker()
+
+
+os.register_at_fork(after_in_child=leave_no_openmp_marker)
+
+
 def pytest_collection_modifyitems(items):
     if os.environ.get("SHOAL_TEST_FULL") != "1":
         for item in items:

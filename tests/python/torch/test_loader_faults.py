@@ -70,6 +70,22 @@ def test_a_dead_workers_batch_is_made_again(tmp_path, caplog, death):
     assert "while loading sample 9, of batch 4; starting another" in caplog.text
 
 
+@pytest.mark.full
+def test_workers_leave_nothing_in_dev_shm(script):
+    """In a program of its own, since the forks of these tests tidy up anyway."""
+    script("""
+        import glob, os, torch
+        from shoal.torch import DataLoader
+
+        def collate(samples):
+            return os.getpid(), (torch.ones(300, 300) @ torch.ones(300, 300)).sum()
+
+        torch.ones(1 << 20).sum()
+        for pid, _ in list(DataLoader(range(4), num_workers=2, collate_fn=collate)):
+            assert not glob.glob(f"/dev/shm/*_{pid}_*")
+    """)
+
+
 def test_a_replacement_does_not_repeat_random_numbers(tmp_path):
     dataset = Samples(6, noisy=True, hook=lambda i: i == 3 and once(tmp_path / "died") and die())
     drawn = torch.cat([batch["noise"] for batch in DataLoader(dataset, num_workers=1)])

@@ -79,6 +79,16 @@ def seed_pipe(dataset: Any, seed: int | None) -> None:
         graph_settings.apply_random_seed(dataset, torch.Generator().manual_seed(seed))
 
 
+def remove_openmp_marker() -> None:
+    """Removes the file by which LLVM's and Intel's OpenMP notice a second copy in this process.
+
+    They leave that to exit(), which neither a forked worker nor a killed one reaches.
+    """
+    torch.get_num_threads()  # has the runtime make it now
+    with contextlib.suppress(OSError):
+        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
+
+
 def _collate_into(allocate: Allocate) -> None:
     """Has default_collate stack in the arena, and not in /dev/shm, whoever calls it."""
     stock = torch_collate.default_collate_fn_map[torch.Tensor]
@@ -124,6 +134,7 @@ class _Worker:
     def set_up(self, seed: int, pipe_seed: int | None) -> None:
         job, number, dataset = self._job, self._number, self._job.recipe.dataset
         torch.set_num_threads(1)
+        remove_openmp_marker()
         randomness.seed_worker(seed, number)
         seed_pipe(dataset, pipe_seed)
         torch_worker._worker_info = torch_worker.WorkerInfo(
