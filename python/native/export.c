@@ -19,7 +19,7 @@ int tensor_get_buffer(PyObject *self, Py_buffer *view, int flags)
 {
     struct tensor *tensor = (struct tensor *)self;
     const char *format = dtypes[tensor->info.dtype].format;
-    bool has_shape = flags & PyBUF_ND;
+    bool has_shape = flags & PyBUF_ND, is_scalar = !tensor->info.ndim;
 
     view->obj = NULL;
     if (unlikely(!format && flags & PyBUF_FORMAT)) {
@@ -37,8 +37,8 @@ int tensor_get_buffer(PyObject *self, Py_buffer *view, int flags)
         .itemsize = (Py_ssize_t)shoal_dtype_size(tensor->info.dtype),
         .format = flags & PyBUF_FORMAT ? (char *)format : NULL,
         .ndim = has_shape ? tensor->info.ndim : 1,
-        .shape = has_shape ? tensor->info.shape : NULL,
-        .strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES ? tensor->strides : NULL,
+        .shape = has_shape && !is_scalar ? tensor->info.shape : NULL,
+        .strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES && !is_scalar ? tensor->strides : NULL,
     };
     set_strides(&tensor->info, view->itemsize, tensor->strides);
     if (unlikely((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS) &&
@@ -155,7 +155,7 @@ PyObject *tensor_dlpack(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
     if (!sort_arguments(&signature, args, nargs, kwnames, given) || !read_pair(given[1], version) ||
         !read_pair(given[2], device) || !read_flag(given[3], &copy) || !tensor_check(tensor))
         return NULL;
-    if (is_given(given[0]) || device[0] != DL_CPU)
+    if (is_given(given[0]) || device[0] != DL_CPU || device[1])
         return raise_as(STATUS_VIEW, "a tensor is on the CPU, and has no stream");
     if (copy) {
         domain = Py_NewRef((PyObject *)tensor->domain);

@@ -31,7 +31,7 @@ def integers(value: Array, what: str = "keys") -> NDArray[Any]:
     array = _as_numpy(value)
     if array.dtype.kind not in "iu" and array.size:
         raise DtypeError(f"{what} must be integers of at most 64 bits, not {array.dtype}")
-    return array.astype("int64", order="C", copy=False)
+    return array.astype("int64", order="C", copy=not array.flags.aligned)
 
 
 def elements(value: Array, dtype: str, shape: tuple[int, ...] | None, what: str) -> Array:
@@ -50,7 +50,7 @@ def elements(value: Array, dtype: str, shape: tuple[int, ...] | None, what: str)
             raise DtypeError(f"{what} must be {dtype}, not {array.dtype}")
         if shape and not array.ndim:
             array = numpy.broadcast_to(array, shape)
-        given, array = array, array.astype(dtype, order="C", copy=False)
+        given, array = array, array.astype(dtype, order="C", copy=not array.flags.aligned)
         if whole and array is not given and not numpy.array_equal(array, given):
             raise DtypeError(f"{what} do not fit {dtype}")
     return _checked(array, shape, what)

@@ -1,5 +1,6 @@
 import array
 import collections
+import ctypes
 import pickle
 import random
 
@@ -29,6 +30,24 @@ def test_views_share_the_memory(dom, dtype, shape):
     assert (tensor.shape, tensor.dtype, tensor.ndim) == (shape, dtype, len(shape))
     assert (tensor.size, tensor.nbytes) == (view.size, view.nbytes)
     assert dom.tensor(view).dtype == dtype
+
+
+def test_the_buffer_of_a_scalar_has_no_shape_or_strides(dom):
+    class Buffer(ctypes.Structure):
+        _fields_ = (
+            ("head", ctypes.c_void_p * 4),
+            ("readonly", ctypes.c_int),
+            ("ndim", ctypes.c_int),
+            ("format", ctypes.c_char_p),
+            ("shape", ctypes.c_void_p),
+            ("strides", ctypes.c_void_p),
+            ("tail", ctypes.c_void_p * 2),
+        )
+
+    view, api = Buffer(), ctypes.pythonapi
+    api.PyObject_GetBuffer(ctypes.py_object(dom.zeros(())), ctypes.byref(view), 0x1C)  # RECORDS_RO
+    assert (view.format, view.ndim, view.shape, view.strides) == (b"f", 0, None, None)
+    api.PyBuffer_Release(ctypes.byref(view))
 
 
 def test_dtypes_that_numpy_lacks(dom):
