@@ -93,6 +93,9 @@ SHOAL_API int shoal_workqueue_take(shoal_workqueue *queue, uint64_t timeout, sho
 SHOAL_API int shoal_workqueue_ack(shoal_workqueue *queue, const shoal_lease *lease);
 SHOAL_API int shoal_workqueue_release(shoal_workqueue *queue, const shoal_lease *lease);
 
+/* The same with no handle to the queue, for a lease that came with a message that is of no use. */
+SHOAL_API int shoal_lease_release(shoal_domain *domain, const shoal_lease *lease);
+
 /*
  * Waits for the first item only, then takes as many of `count` as it can. With max_attempts, an
  * item that has failed before comes alone, so that a poisonous one does not drag others aside.

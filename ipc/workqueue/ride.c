@@ -19,14 +19,37 @@ static int board(struct ride *ride, const shoal_lease *lease, hold_ref message)
     return 0;
 }
 
-int ride_board(shoal_domain *domain, const shoal_lease *lease, hold_ref message, struct ride *ride)
+static int pin_queue_of(shoal_domain *domain, const shoal_lease *lease, struct object *queue)
 {
-    int rc = object_pin(domain, &workqueue_kind, (uint32_t)lease->opaque[0], &ride->queue);
+    int rc = object_pin(domain, &workqueue_kind, (uint32_t)lease->opaque[0], queue);
 
     if (rc == SHOAL_ERR_NOT_FOUND)
         return fail(SHOAL_ERR_STALE, "the lease is of no work queue in domain '%s'", domain->name);
+    return rc;
+}
+
+int ride_board(shoal_domain *domain, const shoal_lease *lease, hold_ref message, struct ride *ride)
+{
+    int rc = pin_queue_of(domain, lease, &ride->queue);
+
     if (!rc && (rc = board(ride, lease, message)))
         object_unpin(&ride->queue);
+    return rc;
+}
+
+int shoal_lease_release(shoal_domain *domain, const shoal_lease *lease)
+{
+    struct lease_view view;
+    struct object queue;
+    int rc;
+
+    if (!lease)
+        return fail_null("the lease");
+    if ((rc = domain_enter(domain)) || (rc = pin_queue_of(domain, lease, &queue)))
+        return rc;
+    if (!(rc = lease_find(&queue, lease, &view)) && !lease_return(queue.body, &view))
+        rc = lease_refuse_stale();
+    object_unpin(&queue);
     return rc;
 }
 

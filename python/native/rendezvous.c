@@ -73,9 +73,34 @@ static PyObject *rendezvous_send(PyObject *self, PyObject *const *args, Py_ssize
     return result;
 }
 
+static PyObject *value_of(struct resource *domain, const shoal_message *message)
+{
+    return message->tensor.opaque[0] ? message_unpack(domain, message->tensor) : Py_NewRef(Py_None);
+}
+
+/* A lease that does not reach the caller goes back to its queue, since nobody could finish it. */
+static PyObject *deliver_with_lease(const struct call *call, PyObject *key,
+                                    const shoal_message *message, bool wants_lease)
+{
+    PyObject *value = NULL;
+
+    if (wants_lease) {
+        value = value_of(call->resource->domain, message);
+    } else {
+        shoal_tensor_release(message->tensor);
+        raise_as(SHOAL_ERR_MISMATCH,
+                 "%R: a message on key %R came with a lease, so it was dropped and its item given "
+                 "back; receive such messages with recv_message()",
+                 call->handle, key);
+    }
+    if (!value)
+        shoal_lease_release(call->resource->domain->raw, &message->lease);
+    return value;
+}
+
 /* Returns the message's value. */
 static PyObject *receive(PyObject *self, PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames,
-                         shoal_message *message)
+                         bool wants_lease, shoal_message *message)
 {
     static const struct signature signature = {"recv", 1, 2, {"key", "timeout", "sender"}};
     shoal_recv_options options = {.size = sizeof(options)};
@@ -98,9 +123,9 @@ static PyObject *receive(PyObject *self, PyObject *const *args, Py_ssize_t nargs
                              : shoal_rendezvous_recv(rendezvous, key, size, call.slice, message);
     if (call.status)
         return raise_status(call.status);
-    if (!message->tensor.opaque[0])
-        Py_RETURN_NONE;
-    return message_unpack(call.resource->domain, message->tensor);
+    if (unlikely(message->has_lease))
+        return deliver_with_lease(&call, given[0], message, wants_lease);
+    return value_of(call.resource->domain, message);
 }
 
 static PyObject *rendezvous_recv(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
@@ -108,14 +133,14 @@ static PyObject *rendezvous_recv(PyObject *self, PyObject *const *args, Py_ssize
 {
     shoal_message message = {0};
 
-    return receive(self, args, nargs, kwnames, &message);
+    return receive(self, args, nargs, kwnames, false, &message);
 }
 
 static PyObject *rendezvous_recv_message(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
                                          PyObject *kwnames)
 {
     shoal_message message = {0};
-    PyObject *value = receive(self, args, nargs, kwnames, &message);
+    PyObject *value = receive(self, args, nargs, kwnames, true, &message);
 
     if (!value)
         return NULL;
@@ -166,7 +191,7 @@ static PyMethodDef methods[] = {
         "is_dead=False, lease=None)\n--\n\n"
         "Queues a value under a key, as Ring.send() does. It waits only for room.\n\n"
         "`tag`, `is_dead` and `lease` go to a receiver that calls recv_message(). The lease\n"
-        "is then that one's to acknowledge."),
+        "is then that one's to acknowledge; recv() would give it back, and raise."),
     FAST_METHOD("recv", rendezvous_recv,
                 "recv($self, key, timeout=None, *, sender=None)\n--\n\n"
                 "Takes the oldest value under a key, waiting for one.\n\n"

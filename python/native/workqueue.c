@@ -159,6 +159,20 @@ static PyObject *queue_release(PyObject *self, PyObject *argument)
     return finish(self, argument, shoal_workqueue_release);
 }
 
+static PyObject *give_back(UNUSED PyObject *type, PyObject *args)
+{
+    struct resource *domain;
+    PyObject *argument;
+    shoal_lease lease;
+
+    if (!PyArg_ParseTuple(args, "O!O", resource_type, &domain, &argument) ||
+        !read_lease(argument, &lease))
+        return NULL;
+    if (domain->service != &domain_service)
+        return raise_as(SHOAL_ERR_KIND, "a %s is not a domain", domain->service->type_name);
+    return none_or_raise(shoal_lease_release(domain->raw, &lease));
+}
+
 static PyObject *queue_read(PyObject *self, PyObject *argument)
 {
     CALL(call);
@@ -283,6 +297,7 @@ static PyObject *load_list(UNUSED PyObject *type, PyObject *args)
 static PyMethodDef methods[] = {
     STATIC_METHOD("_open", queue_open),
     STATIC_METHOD("_load_list", load_list),
+    STATIC_METHOD("_give_back", give_back),
     {"ack", queue_ack, METH_O, "ack($self, lease, /)\n--\n\nMarks a lease's item done."},
     {"release", queue_release, METH_O,
      "release($self, lease, /)\n--\n\nGives an item back, to be handed out before any new one."},

@@ -82,6 +82,10 @@ class Domain(_native.Domain, Steps):
     def _join(self) -> _native.Resource:
         return self._find(self.name, {**self._own, "mode": "join"})
 
+    def _attachment(self) -> _native.Resource | None:
+        """What keeps this process a peer, even if this handle is closed."""
+        return _attachments.get(_key(self.name))
+
     def _opened(self) -> "Domain":
         """For the handles that outlive this one, and open others."""
         return _rejoin(self.name) if self.closed else self

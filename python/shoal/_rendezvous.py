@@ -48,7 +48,9 @@ class Rendezvous(_native.Rendezvous, Object):
         self, key: str | bytes, timeout: float | None = None, *, sender: int | None = None
     ) -> Any:
         """As `recv`, for asyncio. Cancelling it loses nothing."""
-        return (await self.recv_message_async(key, timeout, sender=sender)).value
+        from shoal._asyncio import take_when_ready
+
+        return await take_when_ready(self, key, lambda: self.recv(key, 0, sender=sender), timeout)
 
     async def recv_message_async(
         self, key: str | bytes, timeout: float | None = None, *, sender: int | None = None

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, SupportsIndex
 
 from shoal import _native
-from shoal._errors import Drained, InvalidError, StaleError
+from shoal._errors import ClosedError, Drained, InvalidError, NotFoundError, StaleError
 from shoal._handle import Object
 from shoal._types import Text, as_bytes
 
@@ -103,10 +103,26 @@ class Work(Lease):
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         # The block may have finished it, or sent it on.
         with contextlib.suppress(StaleError):
-            if kind is None:
+            if kind is not None:
+                self._abandon()
+                return
+            try:
                 self.ack()
-            else:
-                self.release()
+            except ClosedError:
+                with contextlib.suppress(StaleError):
+                    self._abandon()
+                raise
+
+    def _abandon(self) -> None:
+        """Gives the item back, although the block may have closed or deleted the queue."""
+        try:
+            self.release()
+        except ClosedError:
+            if (domain := self.queue.domain._attachment()) is not None:
+                with contextlib.suppress(InvalidError):  # the process has left and joined again
+                    self.queue._give_back(domain, self)
+        except NotFoundError:
+            pass
 
 
 class Keeper(Protocol):

@@ -1,3 +1,4 @@
+import asyncio
 import math
 import os
 import pathlib
@@ -142,6 +143,50 @@ def test_a_lease_travels_with_a_message(dom, start):
     assert (queue.read(message.lease), queue.info().leased) == (b"x", 1)
     queue.ack(message.lease)
     assert queue.take() is None
+
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+@pytest.mark.parametrize(
+    ("value", "receive", "error"),
+    [
+        (np.ones(3), lambda r: r.recv("k"), "recv_message"),
+        (None, lambda r: asyncio.run(r.recv_async("k")), "recv_message"),
+        (Unreadable(), lambda r: r.recv_message("k"), "no number"),
+    ],
+)
+def test_a_lease_that_does_not_reach_the_receiver_goes_back(dom, value, receive, error):
+    queue, rendezvous = dom.work_queue("q", ["x"]), dom.rendezvous("r")
+    rendezvous.send("k", value, lease=queue.take())
+    with pytest.raises((shoal.MismatchError, ValueError), match=error):
+        receive(rendezvous)
+    assert queue.take(0).attempt == 2
+    assert dom.stats().tensors == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loop_that_closes_its_queue_gives_the_item_back(dom):
+    for work in dom.work_queue("q", ["x"]):
+        work.queue.close()
+        break
+    with pytest.raises(shoal.ClosedError):
+        for work in dom.work_queue("q"):
+            work.queue.close()
+    with pytest.raises(KeyError), dom.work_queue("q").take(0) as work:
+        work.queue.close()
+        raise KeyError
+    for work in dom.work_queue("q"):
+        assert work.attempt == 4
+        dom.delete("q")
+        break
+    with pytest.raises(KeyError), shoal.open() as other:
+        items = iter(other.work_queue("q", 1))
+        next(items)
+        raise KeyError
+    del items
 
 
 def test_slices_appends_and_lists(dom, tmp_path):

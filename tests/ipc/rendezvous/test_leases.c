@@ -150,6 +150,24 @@ static void a_discarded_message_gives_the_item_back(void **state)
     close_job(job);
 }
 
+static void a_receiver_gives_a_lease_back_without_its_queue(void **state)
+{
+    struct job job = open_job(*state, 1);
+    shoal_lease lease;
+
+    assert_ok(load_one(job, 0));
+    lease = receive_one(job, 0);
+    assert_ok(shoal_lease_release(*state, &lease));
+    assert_status(shoal_lease_release(*state, &lease), SHOAL_ERR_STALE);
+    assert_status(shoal_lease_release(*state, NULL), SHOAL_ERR_INVALID);
+    assert_status(shoal_lease_release(NULL, &lease), SHOAL_ERR_INVALID);
+    assert_ok(shoal_workqueue_take(job.queue, 0, &lease));
+    assert_int_equal(lease.attempt, 2);
+    assert_ok(shoal_domain_delete(*state, "work"));
+    assert_status(shoal_lease_release(*state, &lease), SHOAL_ERR_STALE);
+    close_job(job);
+}
+
 static void a_restore_drops_the_messages_of_older_leases(void **state)
 {
     struct job job = open_job(*state, 2);
@@ -214,6 +232,7 @@ int main(void)
         domain_test(only_the_receivers_death_gives_the_item_back),
         domain_test(a_failed_send_leaves_the_lease_with_the_sender),
         domain_test(a_discarded_message_gives_the_item_back),
+        domain_test(a_receiver_gives_a_lease_back_without_its_queue),
         domain_test(a_restore_drops_the_messages_of_older_leases),
         domain_test(a_receive_that_cannot_reach_the_queue_consumes_nothing),
         domain_test(a_message_goes_with_its_leases_queue),
