@@ -94,9 +94,10 @@ struct crash_case {
     struct crash_script companion;
     enum crash_start start;
     bool file_backed;
-    uint64_t timeout;    /* of everyone's domain handle; CRASH_TIMEOUT by default */
-    uint64_t warm_bytes; /* the same; the library's default by default */
-    bool broken;         /* tests the harness: trials must fail, except before and after it */
+    uint64_t timeout;     /* of everyone's domain handle; CRASH_TIMEOUT by default */
+    uint64_t warm_bytes;  /* the same; the library's default by default */
+    uint32_t most_points; /* for each mode, even in a full run, if its trials are slow */
+    bool broken;          /* tests the harness: trials must fail, except before and after it */
 };
 
 /* Nobody runs beside the one who waits, so a wait that is not over by then never would be. */

@@ -202,12 +202,18 @@ static enum effect least_effect(const struct sweep *sweep, enum crash_mode mode)
     return EFFECT_CHANGES;
 }
 
+static uint32_t points_for(const struct crash_case *subject)
+{
+    if (subject->broken)
+        return UINT32_MAX;
+    return subject->most_points ? min_u64(subject->most_points, effort->points) : effort->points;
+}
+
 static bool sweep_mode(struct sweep *sweep, enum crash_mode mode)
 {
     const struct crash_case *subject = sweep->plan.subject;
     enum effect effect = least_effect(sweep, mode);
-    struct picker picker =
-        picker_for(victim_trace, effect, subject->broken ? UINT32_MAX : effort->points, true);
+    struct picker picker = picker_for(victim_trace, effect, points_for(subject), true);
     uint32_t *point = &sweep->plan.victim.point;
     int outcome = 0;
 
@@ -289,7 +295,7 @@ static void print_sweep(const struct sweep *sweep)
         [EFFECT_READS] = "every state",
         [EFFECT_CHANGES] = "every change",
     };
-    bool sampled = effort != &full_effort && !sweep->plan.subject->broken;
+    bool sampled = points_for(sweep->plan.subject) != UINT32_MAX;
     char remark[128];
     int length =
         snprintf(remark, sizeof(remark), "%s", sampled ? "a sample" : coverage[sweep->thinning]);

@@ -6,6 +6,8 @@
 #include "tests/ipc/checkpoint/fixture.h"
 
 #define ITEMS 10
+/* A trial costs tens of milliseconds. The file's own tests kill a save at every system call. */
+#define POINTS 40
 
 struct scene {
     uint64_t step; /* that the victim saves; step 1 is there already */
@@ -164,6 +166,7 @@ static void add_save(const char *name, const struct scene *scene)
                                    .verdict = verdict,
                                    /* Its path depends on how soon each write completes. */
                                    .no_outcome = !scene->no_io_uring,
+                                   .most_points = POINTS,
                                    .variant = scene},
               "checkpoint/%s", name);
 }
@@ -174,6 +177,7 @@ static void add_restore(const char *name, const struct scene *scene)
                                    .victim = {.operate = restore, .finish = finish},
                                    .verdict = restore_verdict,
                                    .no_outcome = true,
+                                   .most_points = POINTS,
                                    .variant = scene},
               "checkpoint/%s", name);
 }
