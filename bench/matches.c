@@ -11,7 +11,8 @@ extern const struct contender predict, socket_predict;
 extern const struct contender table_lookup, table_insert, table_scaling;
 extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
 extern const struct contender save_stall, save_durable, save_by_fallback, save_in_place, restore,
-    restore_without_snapshot, save_delta, save_in_full, plain_memcpy, plain_write, plain_read;
+    restore_without_snapshot, restore_missing, save_delta, save_in_full, plain_memcpy, plain_write,
+    plain_read;
 extern const struct contender dag_chain, dag_hop, dag_wide, ring_hops;
 extern const struct contender arena, mmap_arena;
 
@@ -115,6 +116,7 @@ const struct match matches[] = {
     STATE_MATCH(save_durable, "in place", save_in_place, "write", plain_write, 1, 1),
     STATE_MATCH(restore, "prepared", restore, "read", plain_read, 1, 0.9),
     STATE_MATCH(restore, "unprepared", restore_without_snapshot, "read", plain_read, 1, 0.9),
+    STATE_MATCH(restore, "empty domain", restore_missing, "read", plain_read, 1, 0.9),
     STATE_MATCH(save_delta, "1% of rows", save_delta, "shoal", save_in_full, 1, 10),
     MATCH(recovery, "empty", DELAY, "pidfd", pidfd_recovery, .items = 0, .limit = 10),
     MATCH(recovery, "100k", DELAY, "pidfd", pidfd_recovery, .items = 100000),

@@ -8,13 +8,34 @@
 #include "shm/base/clock.h"
 
 static shoal_domain *domain;
-static void **tensors;
 static uint64_t step;
 static char *file;
 
 static bool takes_part(const struct worker *worker)
 {
     return worker->rank == 0 || worker->match->items == 2;
+}
+
+static const char *layer_name(size_t number)
+{
+    static char name[32];
+
+    snprintf(name, sizeof(name), "layer_%zu", number);
+    return name;
+}
+
+static void *open_layer(size_t number)
+{
+    shoal_variable *variable;
+    shoal_tensor_info view;
+
+    check(shoal_variable_open(
+        domain, layer_name(number),
+        SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT8, .ndim = 1, .shape = {TENSOR_BYTES}),
+        &variable));
+    check(shoal_variable_view(variable, &view));
+    shoal_variable_close(variable);
+    return view.data;
 }
 
 static void setup_without_snapshot(struct worker *worker)
@@ -24,21 +45,8 @@ static void setup_without_snapshot(struct worker *worker)
     domain = open_domain();
     if (worker->rank != 0)
         return;
-    if (!(tensors = (void **)calloc(count, sizeof(*tensors))))
-        bench_fail("out of memory");
-    for (size_t i = 0; i < count; i++) {
-        shoal_variable *variable;
-        shoal_tensor_info view;
-        char name[32];
-
-        snprintf(name, sizeof(name), "layer_%zu", i);
-        check(shoal_variable_open(
-            domain, name,
-            SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT8, .ndim = 1, .shape = {TENSOR_BYTES}),
-            &variable));
-        check(shoal_variable_view(variable, &view));
-        state_fill(tensors[i] = view.data, view.bytes, i);
-    }
+    for (size_t i = 0; i < count; i++)
+        state_fill(open_layer(i), TENSOR_BYTES, i);
 }
 
 static void setup(struct worker *worker)
@@ -106,21 +114,41 @@ static uint64_t save_by_fallback_once(const struct worker *worker)
     return timed_save(*SHOAL_OPTIONS(save, .no_io_uring = true, .no_direct_io = true));
 }
 
-static uint64_t restore_once(const struct worker *worker)
+static void empty_domain(void)
+{
+    for (size_t i = 0; i < state_bytes() / TENSOR_BYTES; i++)
+        check(shoal_domain_delete(domain, layer_name(i)));
+    check(shoal_arena_trim(domain));
+}
+
+static uint64_t timed_restore(bool into_empty)
 {
     uint64_t began, took;
 
-    (void)worker;
     if (!file)
         timed_save(*SHOAL_OPTIONS(save, .in_place = true));
+    if (into_empty)
+        empty_domain();
     disk_forget(file);
     began = clock_now();
     check(shoal_checkpoint_restore(domain, disk_folder(), SHOAL_NEWEST,
                                    SHOAL_OPTIONS(restore, .roll_back = true), NULL));
     took = clock_now() - began;
     for (size_t i = 0; i < state_bytes() / TENSOR_BYTES; i++)
-        state_check_and_spoil(tensors[i], TENSOR_BYTES, i);
+        state_check_and_spoil(open_layer(i), TENSOR_BYTES, i);
     return took;
+}
+
+static uint64_t restore_once(const struct worker *worker)
+{
+    (void)worker;
+    return timed_restore(false);
+}
+
+static uint64_t restore_missing_once(const struct worker *worker)
+{
+    (void)worker;
+    return timed_restore(true);
 }
 
 #define CONTENDER(name, set_up, once)                                  \
@@ -133,7 +161,7 @@ static uint64_t restore_once(const struct worker *worker)
         round_took(worker, took);                                      \
     }                                                                  \
     const struct contender name = {                                    \
-        .setup = set_up, .run = run_##name, .launch = disk_launch, .sweep = disk_sweep}
+        .setup = (set_up), .run = run_##name, .launch = disk_launch, .sweep = disk_sweep}
 
 CONTENDER(save_stall, setup, stall_once);
 CONTENDER(save_durable, setup, save_once);
@@ -141,3 +169,4 @@ CONTENDER(save_by_fallback, setup, save_by_fallback_once);
 CONTENDER(save_in_place, setup_without_snapshot, save_in_place_once);
 CONTENDER(restore, setup, restore_once);
 CONTENDER(restore_without_snapshot, setup_without_snapshot, restore_once);
+CONTENDER(restore_missing, setup_without_snapshot, restore_missing_once);

@@ -84,13 +84,13 @@ struct durable_save {
 struct journal {
     struct lock turn;
     struct event changed;
-    _Atomic uint64_t saves, restores; /* the newest serials */
+    _Atomic uint64_t saves, restores;           /* the newest serials */
     _Atomic uint64_t cancelled, unwanted, told; /* a save's serial each */
-    _Atomic uint64_t last_failure;    /* among the saves before the newest */
-    _Atomic uint64_t saves_undone;    /* those up to this one came before the last restore */
-    _Atomic uint64_t broken_scope;    /* of the restore that set GATE_BROKEN */
-    _Atomic shoal_peer restorer;      /* while it has asked for a cut */
-    _Atomic hold_ref pieces;          /* until every one of them has been copied */
+    _Atomic uint64_t last_failure;              /* among the saves before the newest */
+    _Atomic uint64_t saves_undone; /* those up to this one came before the last restore */
+    _Atomic uint64_t broken_scope; /* of the restore that set GATE_BROKEN */
+    _Atomic shoal_peer restorer;   /* while it has asked for a cut */
+    _Atomic hold_ref pieces;       /* until every one of them has been copied */
     struct chain_tip tip;
     struct durable_save durable;
     struct kept_snapshot kept;

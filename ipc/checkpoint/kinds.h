@@ -71,6 +71,7 @@ struct source {
     const struct source *next;
     const shoal_checkpoint *checkpoint;
     const struct record *record;
+    hold_ref *tensors; /* see source_tensor() */
 };
 
 /* A part's dtype, shape and size, or NULL if there is no such part. Do not use `data`. */
@@ -82,6 +83,9 @@ const char *source_part(const struct source *source, size_t number);
 /* Copies bytes of a part, which have been verified. SHOAL_ERR_CORRUPT if it has no such bytes. */
 int source_read(const struct source *source, const char *part, uint64_t offset, uint64_t bytes,
                 void *to);
+
+/* The tensor that a part has been read into, or 0. source_read() of it to there copies nothing. */
+hold_ref source_tensor(const struct source *source, const char *part);
 
 /* All of these but fill() run in one thread, which gate_enter() lets through. */
 struct saved_kind {
@@ -100,6 +104,11 @@ struct saved_kind {
     void (*fill)(const struct object *object, const void *notes, uint32_t part, uint64_t first,
                  uint64_t count, void *to);
 
+    /*
+     * Whether create() could keep this part as it is, which is then read into a tensor of its own
+     * and not copied again. Nothing has been verified yet. May be NULL.
+     */
+    bool (*keeps)(const struct source *source, const char *part);
     /* Whether the records make sense, and fit `object` unless that is NULL. Changes nothing. */
     int (*check)(const struct source *source, const struct object *object);
     /* Makes the object, contents and all, or nothing. SHOAL_ERR_EXISTS if another was first. */

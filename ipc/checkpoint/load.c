@@ -34,10 +34,19 @@ const char *source_part(const struct source *source, size_t number)
     return number < source->record->part_count ? source->record->parts[number].name : NULL;
 }
 
+hold_ref source_tensor(const struct source *source, const char *part)
+{
+    for (size_t i = 0; source->tensors && i < source->record->part_count; i++)
+        if (!strcmp(source->record->parts[i].name, part))
+            return source->tensors[i];
+    return 0;
+}
+
 int source_read(const struct source *source, const char *part, uint64_t offset, uint64_t bytes,
                 void *to)
 {
     const struct file_tensor *tensor = record_find(source->record, part);
+    const uint8_t *from;
 
     if (!tensor || offset > tensor->info.bytes || bytes > tensor->info.bytes - offset)
         return fail(SHOAL_ERR_CORRUPT, "part '%s' of '%s' is missing or too short", part,
@@ -46,8 +55,9 @@ int source_read(const struct source *source, const char *part, uint64_t offset, 
         return 0;
     if (!tensor->info.data)
         return checkpoint_copy(source->checkpoint, tensor, offset, bytes, to);
-    (bytes < COPY_FITS_CACHE ? memcpy : copy_past_cache)(
-        to, (const uint8_t *)tensor->info.data + offset, bytes);
+    from = (const uint8_t *)tensor->info.data + offset;
+    if (from != to)
+        (bytes < COPY_FITS_CACHE ? memcpy : copy_past_cache)(to, from, bytes);
     return 0;
 }
 
@@ -121,9 +131,57 @@ static void mark_wanted(struct target *target)
             target->sources[i].record->parts[part].tensor.source = target;
 }
 
+/* Nobody else sees these until the object is made. One that has no room is left to create(). */
+static int make_tensors(const struct load *load, struct target *target)
+{
+    const shoal_tensor_options *options =
+        SHOAL_OPTIONS(tensor, .placement = load->options->placement);
+    struct source *source = target->sources;
+
+    if (target->fate != MISSING || !target->saved->keeps)
+        return 0;
+    if (!(source->tensors = calloc(source->record->part_count + 1, sizeof(*source->tensors))))
+        return fail_no_heap();
+    for (size_t i = 0; i < source->record->part_count; i++) {
+        struct part *part = &source->record->parts[i];
+        shoal_tensor_info *info = &part->tensor.info;
+        shoal_tensor tensor;
+
+        if (target->saved->keeps(source, part->name) &&
+            !shoal_tensor_alloc(load->domain, info->dtype, info->ndim, info->shape, options,
+                                &tensor) &&
+            !tensor_ref(heap_of(load->domain), tensor, &source->tensors[i]))
+            info->data = hold_data(heap_of(load->domain), source->tensors[i]);
+    }
+    return 0;
+}
+
+static void release_tensors(const struct load *load, const struct source *source)
+{
+    for (size_t i = 0; source->tensors && i < source->record->part_count; i++)
+        if (source->tensors[i])
+            hold_release(heap_of(load->domain), source->tensors[i]);
+    free(source->tensors);
+}
+
+static int land(void *context, const struct file_tensor *tensor, uint64_t offset, size_t size,
+                const void *bytes)
+{
+    (void)context;
+    memcpy((uint8_t *)tensor->info.data + offset, bytes, size);
+    return 0;
+}
+
+static bool fits_stage(const struct file_tensor *tensor, uint64_t room)
+{
+    return room && tensor->source && !tensor->info.data &&
+           tensor->offset + tensor->info.bytes <= room;
+}
+
 /*
- * Verifies each run of wanted tensors. What the stage has no room for stays in the page cache, from
- * where it is read again; new memory of our own would cost more than that.
+ * Verifies each run of wanted tensors, in memory of their own or else in the stage. What has
+ * neither stays in the page cache, from where it is read again; new private memory costs as much as
+ * that.
  */
 static int stage_file(shoal_checkpoint *file, uint8_t *image, uint64_t room)
 {
@@ -131,15 +189,18 @@ static int stage_file(shoal_checkpoint *file, uint8_t *image, uint64_t room)
     size_t count = file->manifest.tensor_count;
     int rc = 0;
 
-    for (size_t first = 0, end; !rc && first < count; first = max_u64(end, first + 1)) {
-        for (end = first; room && end < count && tensors[end]->source &&
-                          tensors[end]->offset + tensors[end]->info.bytes <= room;
-             end++)
-            tensors[end]->info.data = image + tensors[end]->offset;
-        if (end > first)
+    for (size_t first = 0, end = 0; !rc && first < count; first = end) {
+        if (tensors[first]->info.data) {
+            while (end < count && tensors[end]->info.data)
+                end++;
+            rc = checkpoint_scan(file, first, end - first, land, NULL);
+        } else if (fits_stage(tensors[first], room)) {
+            for (; end < count && fits_stage(tensors[end], room); end++)
+                tensors[end]->info.data = image + tensors[end]->offset;
             rc = checkpoint_read_image(file, first, end - first, image);
-        else if (tensors[first]->source)
+        } else if (tensors[end++]->source) {
             rc = checkpoint_read(file, tensors[first], NULL);
+        }
     }
     return rc;
 }
@@ -152,8 +213,11 @@ static int stage_chain(struct load *load, shoal_checkpoint *checkpoint)
 
     if (!atomic_load(&journal_of(load->domain)->kept.serial))
         snapshot_join_to_write(load->domain, stage);
-    for (size_t i = 0; i < load->target_count; i++)
-        mark_wanted(&load->targets[i]);
+    for (struct target *target = load->targets; target->saved; target++) {
+        mark_wanted(target);
+        if ((rc = make_tensors(load, target)))
+            return rc;
+    }
     for (shoal_checkpoint *file = checkpoint; file; file = file->base) {
         if ((rc = stage_file(file, stage->data ? stage->data + used : NULL, stage->size - used)))
             return file == checkpoint ? rc : fail_within(rc, "its base '%s'", file->path);
@@ -240,6 +304,7 @@ void load_clear(struct load *load)
 {
     for (size_t i = 0; i < load->target_count; i++) {
         object_close(&load->targets[i].object);
+        release_tensors(load, load->targets[i].sources);
         free(load->targets[i].sources);
     }
     free(load->targets);

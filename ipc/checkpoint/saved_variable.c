@@ -249,15 +249,27 @@ static int load(shoal_variable *variable, void *context)
     return variable_set_progress(variable, saved->options.optimizer.learning_rate, saved->updates);
 }
 
+/* Only one with traits can have shards. */
+static bool keeps(const struct source *source, const char *part)
+{
+    return !source_find(source, TRAITS_PART) &&
+           (!*part ||
+            (!source->options->weights_only && source_find(source, part)->dtype == SHOAL_FLOAT32));
+}
+
 static int create(const struct source *source, shoal_domain *domain)
 {
+    struct optimizer_slot slots[OPTIMIZER_MAX_SLOTS];
     struct saved saved;
+    struct variable_loader loader = {load, &saved, {source_tensor(source, "")}};
     int rc = read_saved(source, &saved);
 
     if (rc)
         return rc;
     saved.options.placement = source->options->placement;
-    return variable_create(domain, source->name, &saved.options, load, &saved);
+    for (uint32_t i = optimizer_slots(&saved.options.optimizer, slots); i; i--)
+        loader.given[i] = source_tensor(source, slots[i - 1].name);
+    return variable_create(domain, source->name, &saved.options, &loader);
 }
 
 static int overwrite(const struct source *source, const struct object *object)
@@ -278,6 +290,7 @@ const struct saved_kind saved_variable = {
     .has_views = true,
     .plan = plan_variable,
     .fill = fill,
+    .keeps = keeps,
     .check = check,
     .create = create,
     .overwrite = overwrite,

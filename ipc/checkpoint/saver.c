@@ -97,8 +97,8 @@ static int set_aside(struct run *run)
     int rc = saver->options.in_place ? 0 : take_snapshot(run);
     bool lost_tensors = saver->outline.front && !saver->snapshot.data;
 
-    run->in_place = saver->options.in_place ||
-                    (rc == SHOAL_ERR_NO_MEMORY && saver->directory && !lost_tensors);
+    run->in_place =
+        saver->options.in_place || (rc == SHOAL_ERR_NO_MEMORY && saver->directory && !lost_tensors);
     if (run->in_place) {
         snapshot_forget(saver->domain);
         atomic_fetch_or(&run->entry->facts, SAVED_IN_PLACE);

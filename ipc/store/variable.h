@@ -8,6 +8,7 @@
 #include <shoal/store.h>
 
 #include "ipc/object.h"
+#include "ipc/store/optimizer.h"
 
 extern const struct object_kind variable_kind;
 
@@ -28,12 +29,17 @@ void variable_copy_in(const shoal_variable *variable, uint32_t plane, uint64_t f
 /* For a variable that has an optimizer. */
 int variable_set_progress(const shoal_variable *variable, double learning_rate, uint64_t updates);
 
-/* Must fill the data in. The slots have their initial values. */
-typedef int variable_loader(shoal_variable *variable, void *context);
+struct variable_loader {
+    /* Must fill the data in. The slots that were not given have their initial values. */
+    int (*load)(shoal_variable *variable, void *context);
+    void *context;
+    /* For the data and each slot, 0 or a tensor that it shares, if that has its dtype and shape. */
+    hold_ref given[1 + OPTIMIZER_MAX_SLOTS];
+};
 
 /* Creates a variable that nobody sees until `load` has returned, or gives SHOAL_ERR_EXISTS. */
 int variable_create(shoal_domain *domain, const char *name, const shoal_variable_options *options,
-                    variable_loader *load, void *context);
+                    const struct variable_loader *loader);
 
 /* Options that ask for exactly the dtype and shape of `like`. */
 shoal_variable_options variable_options_like(const shoal_tensor_info *like);

@@ -103,4 +103,4 @@ int versions_recover(const struct object *object, shoal_peer dead);
 
 /* Makes a claimed object into the variable. `options` have been through their scope. */
 int variable_build(shoal_variable *variable, const shoal_variable_options *options,
-                   variable_loader *load, void *context);
+                   const struct variable_loader *loader);

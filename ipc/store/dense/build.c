@@ -53,6 +53,28 @@ static int allocate_plane(shoal_variable *variable, const struct layout *layout,
     return rc;
 }
 
+static bool can_share(const struct heap *heap, hold_ref given, const struct layout *layout)
+{
+    shoal_tensor_info info;
+
+    return given && layout->shards == 1 &&
+           !shoal_tensor_describe(tensor_handle(heap, given), &info) &&
+           info.dtype == layout->dtype && info.ndim == layout->ndim &&
+           !memcmp(info.shape, layout->shape, (size_t)info.ndim * sizeof(*info.shape));
+}
+
+static int share_plane(shoal_variable *variable, const struct layout *layout, hold_ref given)
+{
+    const struct plane *plane = &variable->planes[variable->plane_count];
+    int rc;
+
+    if ((rc = handle_add_plane(variable, layout)) ||
+        (rc = hold_retain(variable->object.heap, given, &plane->pieces[0].hold)))
+        return rc;
+    plane->pieces[0].data = hold_data(variable->object.heap, given);
+    return 0;
+}
+
 static void fill_plane(const struct plane *plane, const struct filler *filler)
 {
     const struct layout *layout = &plane->layout;
@@ -108,17 +130,20 @@ static int plan(const char *name, const shoal_variable_options *options, bool dr
 }
 
 static int make_planes(shoal_variable *variable, const struct layout *data,
-                       const shoal_variable_options *options)
+                       const shoal_variable_options *options, const hold_ref *given)
 {
     struct optimizer_slot slots[OPTIMIZER_MAX_SLOTS];
     struct layout layouts[MAX_PLANES];
     uint32_t count = plane_layouts(data, &options->optimizer, layouts);
     int rc = 0;
 
-    for (uint32_t i = 0; i < count && !rc; i++)
-        rc = allocate_plane(variable, &layouts[i], options);
-    for (uint32_t i = optimizer_slots(&options->optimizer, slots); i && !rc; i--)
-        fill_plane(&variable->planes[i], &(struct filler){.offset = slots[i - 1].initial});
+    optimizer_slots(&options->optimizer, slots);
+    for (uint32_t i = 0; i < count && !rc; i++) {
+        if (given && can_share(variable->object.heap, given[i], &layouts[i]))
+            rc = share_plane(variable, &layouts[i], given[i]);
+        else if (!(rc = allocate_plane(variable, &layouts[i], options)) && i)
+            fill_plane(&variable->planes[i], &(struct filler){.offset = slots[i - 1].initial});
+    }
     return rc;
 }
 
@@ -162,23 +187,24 @@ static int publish(shoal_variable *variable)
 }
 
 int variable_build(shoal_variable *variable, const shoal_variable_options *options,
-                   variable_loader *load, void *context)
+                   const struct variable_loader *loader)
 {
-    const bool draws = !load && !options->value && !options->fill;
+    const bool draws = !loader && !options->value && !options->fill;
     const char *name = variable->object.name;
     struct layout layout;
     struct filler filler;
     int rc;
 
     if ((rc = plan(name, options, draws, &layout, &filler)) ||
-        (rc = make_planes(variable, &layout, options)) ||
+        (rc = make_planes(variable, &layout, options, loader ? loader->given : NULL)) ||
         (options->fill && (rc = fill_by_callback(&variable->planes[0], options))))
         return fail_within(rc, "cannot create variable '%s'", name);
     if (draws)
         fill_plane(&variable->planes[0], &filler);
     else if (options->value)
         fill_from_value(variable, options->value, options->value_bytes);
-    if ((rc = make_body(variable, options)) || (load && (rc = load(variable, context))))
+    if ((rc = make_body(variable, options)) ||
+        (loader && (rc = loader->load(variable, loader->context))))
         return rc;
     return publish(variable);
 }

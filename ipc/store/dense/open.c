@@ -99,17 +99,12 @@ int variable_match(const struct object *variable, const shoal_variable_options *
     return match(variable->name, &body->layout, &body->optimizer.resolved, options, asker);
 }
 
-struct loading {
-    variable_loader *load;
-    void *context;
-};
-
 struct request {
     shoal_domain *domain;
     const shoal_variable_options *asked;
     shoal_scope scoped; /* the full name, and what the scope adds */
     shoal_optimizer optimizer;
-    const struct loading *loading;
+    const struct variable_loader *loading;
 };
 
 /* SHOAL_ERR_NOT_FOUND unless there is a variable of this name. */
@@ -189,11 +184,9 @@ static int create(shoal_variable *variable, const struct request *request)
     if (!options.value)
         options.initializer = request->scoped.initializer;
     if (request->loading)
-        return variable_build(variable, &options, request->loading->load,
-                              request->loading->context);
-    return (rc = refuse_stray_shard(variable, request))
-               ? rc
-               : variable_build(variable, &options, NULL, NULL);
+        return variable_build(variable, &options, request->loading);
+    return (rc = refuse_stray_shard(variable, request)) ? rc
+                                                        : variable_build(variable, &options, NULL);
 }
 
 /* A name that is held in the other form, whole or partitioned, is a mismatch first of all. */
@@ -270,9 +263,8 @@ int shoal_variable_open(shoal_domain *domain, const char *name,
 }
 
 int variable_create(shoal_domain *domain, const char *name, const shoal_variable_options *options,
-                    variable_loader *load, void *context)
+                    const struct variable_loader *loader)
 {
-    const struct loading loading = {load, context};
     shoal_variable_options creating = *options;
     shoal_variable *variable = NULL;
     int rc;
@@ -281,7 +273,7 @@ int variable_create(shoal_domain *domain, const char *name, const shoal_variable
     /* The domain's timeout stands in for an option that a restore does not have. */
     creating.timeout = domain->timeout;
     rc = handle_open(&variable_handle,
-                     (struct opening){.domain = domain, .name = name, .more = &loading}, &creating,
+                     (struct opening){.domain = domain, .name = name, .more = loader}, &creating,
                      &variable);
     shoal_variable_close(variable);
     return rc;

@@ -136,6 +136,25 @@ static void a_restore_can_be_partial(void **state)
     assert_true(holds(*state, "towers", 2) && holds(*state, "top", 2));
 }
 
+static void missing_variables_are_verified_before_any_appears(void **state)
+{
+    shoal_domain *other = fresh_domain(32 * MiB);
+
+    for (uint64_t step = 1; step <= 2; step++) {
+        fill(*state, "a", 20 * MiB, step);
+        fill(*state, "z", 100, step);
+        assert_ok(save_step(*state, step));
+    }
+    damage(2);
+    assert_error(restore_with(other, NULL), SHOAL_ERR_CORRUPT, file_of(2));
+    assert_true(!stats_of(other).objects && !stats_of(other).tensors);
+    /* There is no room for a second copy. */
+    assert_ok(RESTORE(other, .allow_older = true));
+    assert_true(holds(other, "a", 1) && holds(other, "z", 1));
+    assert_invariants(other);
+    shoal_domain_close(other);
+}
+
 #define CALLERS 4
 
 static void restore_and_count(void *real)
@@ -331,6 +350,7 @@ int main(void)
         domain_test(a_kept_snapshot_spares_the_disk),
         domain_test(the_callers_own_tensors_come_back),
         domain_test(a_restore_can_be_partial),
+        domain_test(missing_variables_are_verified_before_any_appears),
         domain_test(callers_share_one_restore),
         domain_test(a_job_that_started_afresh_is_not_rolled_back_by_a_latecomer),
         domain_test(a_restore_that_finds_nothing_hides_no_other),
