@@ -51,7 +51,7 @@ extern const struct percentile {
 
 /* Point i of a curve is the time that one in 10^(i / CURVE_STEPS) trips exceeds. */
 #define CURVE_STEPS 10
-#define CURVE_POINTS (7 * CURVE_STEPS + 1)
+#define CURVE_POINTS (6 * CURVE_STEPS + 1)
 
 /* Times are nanoseconds. A figure that could not be measured is NAN. */
 struct result {

@@ -100,8 +100,8 @@ static void print_legend(FILE *out, const struct group *group)
 /* Each further nine takes the same width, so the tail has most of it. */
 static void print_curves(FILE *out, const struct group *group)
 {
-    static const char *const labels[] = {"min",    "p90",     "p99",      "p99.9",
-                                         "p99.99", "p99.999", "p99.9999", "p99.99999"};
+    static const char *const labels[] = {"min",    "p90",     "p99",     "p99.9",
+                                         "p99.99", "p99.999", "p99.9999"};
     struct chart chart = {.y_text = html_time_text};
     int last = 1;
 
