@@ -26,6 +26,9 @@
 #define BATCH_BYTES 65536
 #define MAX_BATCH 256
 
+/* So that one stall cannot be the median of a short measurement. */
+#define MATRIX_MIN_TRIPS 15
+
 #define CLOCK_READINGS 10000
 
 const struct percentile percentiles[PERCENTILES] = {
@@ -103,7 +106,8 @@ static void conclude(struct link *link)
 }
 
 /* Untimed trips come first, to bring the transport back into the caches. */
-static void exchange_trips(struct link *link, double seconds, double rate, struct samples *samples)
+static void exchange_trips(struct link *link, double seconds, double rate, uint64_t least,
+                           struct samples *samples)
 {
     if (link->side->rank == 0) {
         struct sampler sampler = {now, spin_until, trip, link};
@@ -112,7 +116,9 @@ static void exchange_trips(struct link *link, double seconds, double rate, struc
         do
             trip(link);
         while (now() < warm);
-        samples_take(samples, &sampler, (uint64_t)(seconds * 1e9), rate);
+        do
+            samples_take(samples, &sampler, (uint64_t)(seconds * 1e9), rate);
+        while (samples->count < least);
     } else {
         while (!receive_next(link))
             send_next(link, false);
@@ -221,7 +227,7 @@ static void clear_progress(const struct plan *plan)
 
 static void take_turn(struct tally *tally, double seconds, double rate)
 {
-    exchange_trips(&tally->link, seconds, rate, &tally->samples);
+    exchange_trips(&tally->link, seconds, rate, 1, &tally->samples);
     if (tally->link.transport->queues)
         exchange_stream(tally, seconds * STREAM_SHARE);
 }
@@ -277,7 +283,8 @@ static void measure_matrix(const struct side *side, void *context)
                 show_progress(plan, "Core to core", (double)done / (double)pairs, done == 0);
             pair_check(shoal_numa_pin_cpu(plan->cpus[side->rank == 0 ? from : to]));
             tally_clear(tally);
-            exchange_trips(&tally->link, plan->seconds * MATRIX_SHARE, 0, &tally->samples);
+            exchange_trips(&tally->link, plan->seconds * MATRIX_SHARE, 0, MATRIX_MIN_TRIPS,
+                           &tally->samples);
             if (side->rank == 0)
                 matrix[from * count + to] = matrix[to * count + from] =
                     samples_tail(&tally->samples, 2);
