@@ -12,6 +12,7 @@ import shoal
 
 
 def usage():
+    sys._clear_type_cache()  # it keeps up to 4,096 attribute names, which would look like a leak
     gc.collect()
     with open("/proc/self/maps") as maps:
         mappings = sum("shoal" in line for line in maps)
@@ -90,7 +91,7 @@ def test_nothing_grows_over_a_thousand_epochs(dom):
     for _ in range(1000):
         epoch(dom)
     assert measure() == before
-    assert sys.getallocatedblocks() - blocks < 500
+    assert sys.getallocatedblocks() - blocks < 100
     assert abs(sys.getrefcount(None) - nones) < 500
 
 
