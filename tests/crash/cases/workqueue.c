@@ -104,6 +104,14 @@ static void release(struct trial *trial)
     party->message.has_lease = false;
 }
 
+static void release_by_domain(struct trial *trial)
+{
+    struct party *party = &parties[trial->role];
+
+    party->status = shoal_lease_release(trial->domain, &party->message.lease);
+    party->message.has_lease = false;
+}
+
 static void send(struct trial *trial)
 {
     struct party *party = &parties[trial->role];
@@ -282,6 +290,7 @@ static const struct move taking = {NULL, take, SIGN_REDELIVERY};
 static const struct move retaking = {give_one_back, take, SIGN_REDELIVERY};
 static const struct move acking = {mean_to_ack, ack, SIGN_ACKNOWLEDGEMENT};
 static const struct move releasing = {hold_lease, release, SIGN_NONE};
+static const struct move releasing_by_domain = {hold_lease, release_by_domain, SIGN_NONE};
 static const struct move sending = {load_batch, send, SIGN_MESSAGE};
 static const struct move turning_back = {load_batch_too_many, send, SIGN_NONE};
 static const struct move receiving = {queue_batch, receive, SIGN_REDELIVERY};
@@ -299,6 +308,7 @@ static const struct scene scenes[] = {
     {"ack-last", &acking, .done = TOTAL - 1},
     {"ack-in-window", &acking, .done = 1, .window = 1},
     {"release", &releasing, .done = 1},
+    {"release-by-domain", &releasing_by_domain, .done = 1},
     {"release-last", &releasing, .done = TOTAL - 1},
     {"release-beside-paused-take", &releasing, .company = COMPANY_PAUSED, .companion = &taking},
     {"send-lease", &sending, .done = 1},

@@ -122,7 +122,9 @@ static void release(void)
     if (sabotaged(SABOTAGE_LOSE_WORK))
         CALL(shoal_workqueue_ack(queue, &lease), 0);
     else
-        CALL(shoal_workqueue_release(queue, &lease), 0);
+        CALL(one_in(4) ? shoal_lease_release(self.domain, &lease)
+                       : shoal_workqueue_release(queue, &lease),
+             0);
 }
 
 static void send_lease(void)
