@@ -10,6 +10,9 @@ if(TARGET shoal_cli)
     file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
     set_target_properties(shoal_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
     install(TARGETS shoal_cli)
+    install(FILES cli/shoal.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
+    install(FILES cli/shoal.bash RENAME shoal
+            DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/bash-completion/completions")
 endif()
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/shoal")

@@ -143,9 +143,9 @@ static void find_waited_for(const json_t *sample, json_t *findings)
     for (size_t i = 0; i < count; i++) {
         struct vertex *at = &vertices[i];
 
-        for (; at && !at->walk; at = at->next)
+        for (; at->next && !at->walk; at = at->next)
             at->walk = i + 1;
-        if (at && at->walk == i + 1)
+        if (at->walk == i + 1)
             report_circle(at, findings);
         at = &vertices[i];
         for (size_t hops = 0; at->next && hops < count; hops++)
@@ -168,7 +168,6 @@ static void find_in_object(const json_t *object, json_t *findings)
     } alarms[] = {
         {"torn", "A peer died inside a step, so saves are refused; restore, or accept the tear"},
         {"partly_restored", "A restore was cut short; repeat it"},
-        {"without_snapshot", "The last checkpoint was written in place, so writers waited for it"},
     };
     const json_t *figures = json_object_get(object, "figures");
     const char *kind = text_at(object, "kind"), *name = text_at(object, "name");

@@ -153,11 +153,17 @@ static void assert_dead_or_ours(const char *name, void *context)
                       SHOAL_ERR_NOT_FOUND);
 }
 
-int program_finish(void)
+int program_collect(void)
 {
     while (read_output(4096))
         continue;
     collect_status();
+    return program.status;
+}
+
+int program_finish(void)
+{
+    program_collect();
     if (waitpid(-1, NULL, WNOHANG) >= 0) {
         show_output();
         fail_msg("the program left a process behind\n");

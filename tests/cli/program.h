@@ -34,6 +34,8 @@ int program_await_number(const char *words);
 
 /* Waits for the end, and fails if any of the program's processes or domains is still there. */
 int program_finish(void);
+/* The same with no such check, for a test that has children of its own. */
+int program_collect(void);
 #define program_run(...) (program_start(__VA_ARGS__), program_finish())
 
 /* Sends SIGKILL to a process or a group, and waits for all the rest to go without further help. */

@@ -131,6 +131,8 @@ check_licences() {
 
 check_command() {
     "$prefix/$BINDIR/shoal" --help
+    test -s "$prefix/share/man/man1/shoal.1"
+    test -s "$prefix/share/bash-completion/completions/shoal"
 }
 
 install_shoal

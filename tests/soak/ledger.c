@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "tests/soak/soak.h"
 
@@ -83,7 +84,24 @@ static void report_violation(const char *violation, void *context)
     found(ERRORS, 1, "invariant: %s", violation);
 }
 
+static void judge_peer(const shoal_peer_info *peer, void *context)
+{
+    (void)context;
+    for (const shoal_wait_info *wait = peer->waits; wait; wait = wait->next)
+        if (!*wait->what)
+            found(ERRORS, 1, "pid %d is said to wait for nothing", peer->pid);
+}
+
+static void judge_object(const shoal_object_info *object, void *context)
+{
+    (void)context;
+    if (!object->figures && strcmp(object->kind, "snapshot"))
+        found(ERRORS, 1, "%s '%s' has no figures", object->kind, object->name);
+}
+
 void check_invariants(void)
 {
+    CALL(shoal_domain_list_peers(self.domain, judge_peer, NULL), 0);
+    CALL(shoal_domain_list_objects(self.domain, judge_object, NULL), 0);
     CALL(shoal_domain_check(self.domain, report_violation, NULL), 0);
 }
