@@ -284,7 +284,7 @@ static void describe(const struct object *object, struct description *out)
         span.head = survey.tail - span.length;
     } else if (ring_is_spsc(&view)) {
         span.head = load_acquire(&view.header->head);
-        span.length = spsc_length(&view);
+        span.length = min_u64(load_acquire(&view.header->tail) - span.head, view.geometry.capacity);
     } else {
         span = cells_peek(&view.cells);
     }
