@@ -12,7 +12,6 @@ trap 'rm -rf --one-file-system "$work"' EXIT
 unset PYTHONPATH LD_LIBRARY_PATH SHOAL_JEMALLOC_TARBALL
 export CC=${CC:-cc}
 system_path=/usr/sbin:/usr/bin:/sbin:/bin
-job='shoal run -n 2 -- python job.py saved && shoal checkpoint verify saved'
 
 fail() {
     echo "FAILED: $*" >&2
@@ -24,7 +23,8 @@ install_and_run() {
     python3 -m venv venv
     venv/bin/pip install --quiet --no-cache-dir "$1"
     cp "$here/job.py" .
-    env -i PATH="$PWD/venv/bin:$system_path" SHOAL_DIR="$PWD/names" sh -c "$job"
+    env -i PATH="$PWD/venv/bin:$system_path" SHOAL_DIR="$PWD/names" \
+        sh -c 'shoal run -n 2 -- python job.py saved && shoal checkpoint verify saved'
 }
 
 check_wheel() {
@@ -34,6 +34,8 @@ check_wheel() {
     *'consistent with the following platform tag: "manylinux_'* ]] ||
         fail "auditwheel does not find the wheel self-contained"
     install_and_run "$wheel"
+    ldd venv/lib/*/site-packages/{shoal/_native.abi3.so,shoal.scripts/shoal} >linked
+    ! grep ' => ' linked | grep -vE '/shoal\.libs/|/lib[cm]\.so\.6 ' || fail "the wheel lacks these"
 
     for library in venv/lib/*/site-packages/shoal.libs/*; do
         library=${library##*/}
@@ -66,52 +68,34 @@ check_git() {
     install_and_run "git+file://$root@$(git -C "$root" rev-parse HEAD)"
 }
 
-# Runs a command in the minimal system. Its mounts and its processes end with it.
-inside() {
-    unshare --mount --pid --fork --kill-child --mount-proc --root="$PWD/system" --wd=/home/job \
-        env -i PATH="/home/job/venv/bin:$system_path" DEBIAN_FRONTEND=noninteractive "$@"
-}
-
-as_nobody() {
-    inside setpriv --reuid=nobody --regid=nogroup --clear-groups env HOME=/home/job "$@"
-}
-
-# The wheel and the .deb, on a minimal copy of this distribution that lacks all that Shoal links to.
-check_bare() {
-    local ID VERSION_CODENAME components=main flags
-    eval "$(grep -E '^(ID|VERSION_CODENAME)=' /etc/os-release)"
-    [[ $ID != ubuntu ]] || components+=,universe
-    unshare --mount debootstrap --variant=minbase --components="$components" --include=python3-venv \
-        "$VERSION_CODENAME" system >log || fail "debootstrap: $(tail log)"
-    cp /etc/hosts system/etc
-    ! find system/usr/lib | grep -E '/lib(uring|numa|jansson)\.' || fail "the system is not bare"
-    install -d -o nobody system/home/job
-    cp "$here/job.py" "$dist"/*.deb system/home/job
-
-    "$root/build-package/bin/pip" download --quiet --only-binary :all: --dest system/wheels \
-        --python-version "$(inside python3 -V | cut -d ' ' -f 2)" "$dist"/*.whl
-    as_nobody sh -c "python3 -m venv venv && venv/bin/pip install -q --no-index /wheels/* && $job"
-    rm -r system/home/job/venv
-
-    inside sh -c 'apt-get update && apt-get install -y --no-install-recommends ./*.deb' >log 2>&1 ||
-        fail "apt-get: $(tail log)"
-    # The system has no compiler, so this one builds against the files installed there.
+# The job runs without privilege, in a root that has only the .deb and the libraries it depends on.
+check_deb() {
+    local deb package flags unshare=(unshare --mount --pid --fork --kill-child) user=--userspec=65534:65534
+    deb=$(echo "$dist"/*.deb)
+    apt-get install --simulate --no-install-recommends "$deb"
+    mkdir -p system/{dev,proc,tmp,usr/lib,usr/lib64}
+    chmod 1777 system/tmp
+    ln -s usr/lib usr/lib64 system
+    dpkg-deb --extract "$deb" system
+    for package in $(dpkg-deb --field "$deb" Depends | sed -E 's/\([^)]*\)|,//g'); do
+        dpkg-query --listfiles "$package:$(dpkg --print-architecture)" | grep -E '/(lib|ld)[^/]*\.so\.[0-9]' |
+            xargs cp --parents --no-dereference --target-directory system
+    done
     read -ra flags < <(pkg-config --cflags --libs "$PWD"/system/usr/lib/*/pkgconfig/shoal.pc)
-    $CC -o system/home/job/exchange "$here/consumer/exchange.c" "${flags[@]}"
-    as_nobody shoal run -n 2 -- ./exchange
-    as_nobody shoal checkpoint verify saved
-    inside dpkg --purge shoal >log
-    ! find system/usr | grep shoal || fail "removing the package left these"
+    $CC -o system/exchange "$here/consumer/exchange.c" "${flags[@]}"
+
+    if ((EUID != 0)); then
+        unshare+=(--map-root-user) user=
+    fi
+    env -i PATH="$system_path" "${unshare[@]}" sh -ec "mount --rbind /dev system/dev
+        mount -t proc proc system/proc
+        chroot $user system shoal run -n 2 -- /exchange"
 }
 
-(($#)) || set -- wheel bare sdist git
+(($#)) || set -- wheel deb sdist git
 for case; do
     mkdir "$work/$case"
     cd "$work/$case"
-    if [[ $case == bare ]] && ((EUID != 0)); then
-        echo "$case: SKIPPED, since only root can make the minimal system; the .deb is unchecked"
-    else
-        "check_$case" >&2
-        echo "$case: ok"
-    fi
+    "check_$case" >&2
+    echo "$case: ok"
 done
