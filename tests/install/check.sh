@@ -81,10 +81,25 @@ check_pkg_config_static() {
 
 check_cmake_package() {
     build_with_cmake -Dshoal_ROOT="$prefix" -DWANTED_VERSION="$VERSION"
+    local refusal
+    ! refusal=$("$CMAKE" -B build -S consumer -DWANTED_VERSION=999 2>&1) || fail "any version will do"
+    [[ $refusal == *"version: $VERSION"* ]] || fail "$refusal"
+}
+
+# No shared library at all, as for a container made from scratch.
+check_fully_static() {
+    cc+=(-static)
+    build_with_pkg_config --static
+    [[ $(readelf --dynamic exchange) != *NEEDED* ]] || fail "exchange needs shared libraries"
+    ./exchange
 }
 
 check_subdirectory() {
-    build_with_cmake -DSHOAL_SOURCE="$here/../.."
+    build_with_cmake -DSHOAL_SOURCE="$here/../.." -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+    ! grep '"command".*exchange\.c' build/compile_commands.json | grep -E ' -(W|std|O|D_GNU|mcx)' ||
+        fail "Shoal's flags reached a parent project"
+    "$CMAKE" --install build --prefix parent
+    [[ ! -e parent ]] || fail "a parent project installs Shoal's files"
     [[ ! -e build/shoal/tests ]] || fail "a parent project was given Shoal's tests"
 }
 
