@@ -216,7 +216,12 @@ static void print_row(struct screen *screen, const json_t *row)
 {
     const char *part = text_at(row, "part");
     FILE *line = line_begin(screen);
+    char brief[40];
 
+    if (part && !strncmp(part, "hex:", 4) && strspn(part + 4, "0123456789abcdef") > 32) {
+        snprintf(brief, sizeof(brief), "%.36s...", part);
+        part = brief;
+    }
     fprintf(line, "%s%-*s %7s %-*s ", part ? "  " : "", part ? 9 : 11, text_at(row, "kind"),
             number_at(row, "bytes") ? size_at(row, "bytes").text : "", NAME_COLUMNS,
             part ? part : text_at(row, "name"));
