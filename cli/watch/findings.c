@@ -109,14 +109,13 @@ static void report_circle(const struct vertex *first, json_t *findings)
 {
     struct sentence sentence;
     FILE *out = sentence_begin(&sentence);
-    const struct vertex *at = first;
 
     fputs("These wait in a circle: ", out);
     write_peer(out, first->peer);
-    do {
-        fputs(at == first ? " waits for " : ", which waits for ", out);
-        write_peer(out, (at = at->next)->peer);
-    } while (at != first);
+    for (const struct vertex *at = first->next; at; at = at == first ? NULL : at->next) {
+        fputs(at == first->next ? " waits for " : ", which waits for ", out);
+        write_peer(out, at->peer);
+    }
     push(findings, sentence_end(&sentence));
 }
 
