@@ -134,7 +134,10 @@ SHOAL_API int shoal_save_prepare(shoal_domain *domain, const char *directory, ui
 /* Frees the snapshot's memory, which otherwise stays warm for the next save. */
 SHOAL_API int shoal_save_trim(shoal_domain *domain);
 
-/* Starts a save and waits for it, signals or not, without a thread. `result` may be NULL. */
+/*
+ * Starts a save and waits for it, signals or not, without a thread. So it must not be called inside
+ * a step by the thread that has to end that step. `result` may be NULL.
+ */
 SHOAL_API int shoal_checkpoint_save(shoal_domain *domain, const char *directory, uint64_t step,
                                     const shoal_save_options *options, shoal_save_result *result);
 

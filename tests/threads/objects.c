@@ -24,11 +24,11 @@ static void open_every_variable(struct thread *thread)
         char name[16];
 
         snprintf(name, sizeof(name), "v%d", value);
-        assert_ok(shoal_variable_open(thread->domain, name,
-                                      SHOAL_OPTIONS(variable, .dtype = SHOAL_INT32, .ndim = 1,
-                                                    .shape = {LENGTH}, .fill = fill,
-                                                    .context = &value),
-                                      &variable));
+        assert_ok(
+            shoal_variable_open(thread->domain, name,
+                                SHOAL_OPTIONS(variable, .dtype = SHOAL_INT32, .ndim = 1,
+                                              .shape = {LENGTH}, .fill = fill, .context = &value),
+                                &variable));
         assert_ok(shoal_variable_view(variable, &view));
         for (int i = 0; i < LENGTH; i++)
             assert_that(((int32_t *)view.data)[i] == value);
