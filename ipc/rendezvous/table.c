@@ -391,7 +391,7 @@ static void check_channel(const struct table *table, uint32_t index, const struc
     struct channel *channel = channel_at(table, index);
     struct cells cells = cells_of(table, channel);
     uint64_t state = atomic_load(&channel->state);
-    struct sighting head = cells_find_head(&cells, load_acquire(&channel->start));
+    struct sighting head = cells_look(&cells, cells_peek(&cells).head);
 
     cells_check(&cells, object, checker);
     if ((shoal_peer)state && !peer_registered(object->domain, (shoal_peer)state))
