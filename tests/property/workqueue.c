@@ -253,6 +253,7 @@ static void plain_run(shoal_domain *domain)
 static void run_with_checkpoints(shoal_domain *domain)
 {
     run_to_the_end(domain, 2, 5);
+    assert_ok(shoal_save_trim(domain));
 }
 
 static void each_epoch_is_a_permutation(shoal_domain *domain)
