@@ -62,8 +62,9 @@ static void start_pair(struct worker *worker)
     start_peers(2);
 }
 
-static void run_jobs(struct worker *worker, uint64_t hops)
+static void run_jobs(struct worker *worker, uint64_t iterations)
 {
+    uint64_t hops = iterations * (uint64_t)worker->match->items / CROWD_JOBS;
     shoal_tensor job;
 
     for (int i = 0; worker->rank == 0 && i < CROWD_JOBS; i++)

@@ -3,6 +3,9 @@
 
 #define CROWD_JOBS 256
 
+/* With one hop a job, a round is mostly the waking of idle peers. With many, they stay busy. */
+#define CROWD_HOPS (CROWD_JOBS * 4000)
+
 enum population {
     KEYS,
     TENSORS,
