@@ -173,7 +173,8 @@ def chart(rows: list[Row]) -> Iterator[str]:
     title = "Shoal's speedup over each rival: to the right of 1×, Shoal is faster"
     yield text(12, 22, title, 'font-size="15" font-weight="bold"')
     yield from legend()
-    for power in x_of.powers:
+    every = math.ceil(len(x_of.powers) / 9)  # so that the labels stay apart
+    for power in (power for power in x_of.powers if power % every == 0):
         x, colour = x_of(2**power), "#e1e6ed" if power else "#566273"
         yield f'<path d="M{x:.1f} {TOP}V{bottom}" stroke="{colour}"/>'
         for y in (TOP - 6, bottom + 16):
