@@ -4,7 +4,7 @@
 #include "tests/models/atomics.hpp"
 
 /*
- * ipc/object.c and shm/names.c: an entry's kind, name and body are all of one life.
+ * ipc/object/directory.c and shm/names.c: an entry's kind, name and body are all of one life.
  *
  * The second looks at the state only acquire, where the C code's are seq_cst. Arm lets earlier
  * loads pass either kind, but Relacy does not for seq_cst, and the fences would go untested.
