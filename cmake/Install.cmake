@@ -17,7 +17,7 @@ endif()
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/shoal")
 install(EXPORT shoal NAMESPACE shoal:: FILE shoal-targets.cmake DESTINATION "${package_dir}")
-write_basic_package_version_file(shoal-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(shoal-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/shoal-config.cmake "${PROJECT_BINARY_DIR}/shoal-config-version.cmake"
         DESTINATION "${package_dir}")
 

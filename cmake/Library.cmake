@@ -25,9 +25,8 @@ target_link_options(shoal PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_LIST_
 if(NOT SHOAL_SANITIZE)
     target_link_options(shoal PRIVATE LINKER:--no-undefined)
 endif()
-# Until 1.0 a minor release may change the ABI.
 set_target_properties(shoal PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
     LINK_DEPENDS "${CMAKE_CURRENT_LIST_DIR}/exports.map")
 
 # Internal names have no prefix, and hidden visibility means nothing to a static link. So the archive

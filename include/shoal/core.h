@@ -12,8 +12,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SHOAL_VERSION_MAJOR 0
-#define SHOAL_VERSION_MINOR 1
+#define SHOAL_VERSION_MAJOR 1
+#define SHOAL_VERSION_MINOR 0
 #define SHOAL_VERSION_PATCH 0
 
 #ifdef __cplusplus
