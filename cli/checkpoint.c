@@ -291,7 +291,7 @@ static int look(struct request *request)
     size_t room = 0;
     int rc;
 
-    while (!(rc = shoal_checkpoint_list(request->path, request->steps, room, &request->count)) &&
+    while (!(rc = shoal_checkpoint_list(request->path, room, request->steps, &request->count)) &&
            request->count > room) {
         room = request->count;
         request->steps = allocated(reallocarray(request->steps, room, sizeof(uint64_t)));

@@ -12,6 +12,7 @@
 
 #include "alloc/tensor.h"
 #include "ipc/description.h"
+#include "shm/base/options.h"
 #include "shm/check.h"
 #include "shm/names.h"
 #include "shm/wait.h"
@@ -107,7 +108,8 @@ struct opening {
 };
 
 struct handle_type {
-    size_t size, options_size;
+    size_t size;
+    struct sizes options;
     /* Checks the options, and opens the object into a zeroed handle. */
     int (*attach)(void *handle, const struct opening *opening);
     /* Undoes as much as attach() has done, and calls free(). */

@@ -120,7 +120,7 @@ static void work_to_the_last_node(void)
     for (bool last = false; !last;) {
         const shoal_task *task;
 
-        check(shoal_worker_next(own_worker, SHOAL_FOREVER, &task));
+        check(shoal_worker_take(own_worker, SHOAL_FOREVER, &task));
         last = task->argument;
         check(shoal_task_finish(task, (task->function[0] == 'w' ? work : count)(task)));
     }

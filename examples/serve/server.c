@@ -32,8 +32,9 @@ static const char *read_weights(const struct process *process, uint64_t step, sh
         problem = "not a checkpoint of shoal-train";
     else if (strcmp(trained_on, ours))
         problem = "trained on another data set; give the same --data";
-    else if (shoal_checkpoint_read(checkpoint, "weights", NULL, shoal_tensor_data(weights),
-                                   network_size(process->data) * sizeof(float)))
+    else if (shoal_checkpoint_read(checkpoint, "weights", NULL,
+                                   network_size(process->data) * sizeof(float),
+                                   shoal_tensor_data(weights)))
         problem = shoal_last_error();
     shoal_checkpoint_close(checkpoint);
     return problem;
@@ -90,7 +91,7 @@ static void look_for_newer(struct service *service)
     const char *directory = service->process->flags->checkpoint;
     uint64_t steps[16], tried = service->newest;
     size_t room = sizeof(steps) / sizeof(steps[0]), count = 0;
-    int status = shoal_checkpoint_list(directory, steps, room, &count);
+    int status = shoal_checkpoint_list(directory, room, steps, &count);
 
     if (!service->server)
         check(status);

@@ -26,9 +26,9 @@ typedef struct shoal_metadata {
 
 /*
  * The steps in a directory, highest first, whole or not. `*count` is how many there are, even if
- * that is more than `capacity`.
+ * that is more than `room`.
  */
-SHOAL_API int shoal_checkpoint_list(const char *directory, uint64_t *steps, size_t capacity,
+SHOAL_API int shoal_checkpoint_list(const char *directory, size_t room, uint64_t *steps,
                                     size_t *count);
 
 /*
@@ -109,7 +109,7 @@ SHOAL_API int shoal_checkpoint_lookup(shoal_checkpoint *checkpoint, const char *
  * memory may have been written to.
  */
 SHOAL_API int shoal_checkpoint_read(shoal_checkpoint *checkpoint, const char *name,
-                                    const char *part, void *data, size_t bytes);
+                                    const char *part, size_t bytes, void *data);
 
 typedef struct shoal_import_options {
     size_t size;

@@ -222,7 +222,7 @@ SHOAL_API int shoal_worker_open(shoal_executor *executor, const shoal_worker_opt
 /* An unfinished task is treated as if its worker had died. */
 SHOAL_API void shoal_worker_close(shoal_worker *worker);
 
-/* `function` may be NULL for a worker that only calls shoal_worker_next(). */
+/* `function` may be NULL for a worker that only calls shoal_worker_take(). */
 SHOAL_API int shoal_worker_register(shoal_worker *worker, const char *name,
                                     shoal_function *function, void *context);
 
@@ -234,7 +234,7 @@ SHOAL_API int shoal_worker_register(shoal_worker *worker, const char *name,
 SHOAL_API int shoal_worker_serve(shoal_worker *worker, uint64_t timeout);
 
 /* Takes a node for the caller to run and finish. Results as above. One task at a time. */
-SHOAL_API int shoal_worker_next(shoal_worker *worker, uint64_t timeout, const shoal_task **task);
+SHOAL_API int shoal_worker_take(shoal_worker *worker, uint64_t timeout, const shoal_task **task);
 
 /* `status` is what a shoal_function would return. */
 SHOAL_API int shoal_task_finish(const shoal_task *task, int status);

@@ -296,8 +296,8 @@ SHOAL_API int shoal_predictor_submit(shoal_predictor *predictor, const shoal_ten
                                      size_t count, uint64_t timeout, shoal_request *request);
 
 /*
- * After SHOAL_EMPTY (for a timeout of 0), SHOAL_TIMED_OUT or SHOAL_INTERRUPTED the request goes on;
- * a prediction or an error ends it. This is also the call in which a request fails over.
+ * After SHOAL_TIMED_OUT or SHOAL_INTERRUPTED the request goes on; a prediction or an error ends it.
+ * This is also the call in which a request fails over.
  */
 SHOAL_API int shoal_predictor_wait(shoal_predictor *predictor, shoal_request request,
                                    uint64_t timeout, shoal_prediction *prediction);

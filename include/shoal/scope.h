@@ -72,7 +72,7 @@ typedef struct shoal_scope_options {
 
 /* A stack starts at the root, which has no name and the mode SHOAL_CREATE. */
 SHOAL_API int shoal_scope_stack_create(shoal_scope_stack **stack);
-SHOAL_API void shoal_scope_stack_destroy(shoal_scope_stack *stack);
+SHOAL_API void shoal_scope_stack_close(shoal_scope_stack *stack);
 
 /* The innermost scope, valid until it is left. Its mode and defaults may be changed in place. */
 SHOAL_API shoal_scope *shoal_scope_current(shoal_scope_stack *stack);

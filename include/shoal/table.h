@@ -18,7 +18,7 @@
 #define SHOAL_MAX_ROW 8192 /* elements */
 #define SHOAL_MAX_SLOTS 8  /* the optimizer's included */
 #define SHOAL_MAX_SLOT_NAME 31
-#define SHOAL_MAX_KEYS (1U << 30) /* keys in one call */
+#define SHOAL_MAX_BATCH_KEYS (1U << 30) /* keys in one call */
 
 typedef struct shoal_table shoal_table;
 

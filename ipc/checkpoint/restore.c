@@ -158,7 +158,7 @@ static int recall(struct restore *restore, struct request wanted)
     if (!serial || (restore->options.from_disk && restore->directory))
         return SHOAL_ERR_NOT_FOUND;
     if (wanted.step == SHOAL_NEWEST && restore->directory &&
-        !shoal_checkpoint_list(restore->directory, &newest, 1, &count) && count && newest > step)
+        !shoal_checkpoint_list(restore->directory, 1, &newest, &count) && count && newest > step)
         return SHOAL_ERR_NOT_FOUND;
     if (!(rc = snapshot_describe(domain, serial, &restore->snapshot, &restore->remembered)) &&
         !(rc = restored_make(NULL, &restore->remembered, step, !restore->options.no_tensors,

@@ -197,7 +197,7 @@ int shoal_group_open(shoal_domain *domain, const char *name, int rank, int size,
                      const shoal_group_options *options, shoal_group **group)
 {
     /* A failed attach() has closed the object already. */
-    static const struct handle_type type = {sizeof(shoal_group), sizeof(*options), attach, free};
+    static const struct handle_type type = {sizeof(shoal_group), SIZES(*options), attach, free};
     const struct place place = {rank, size};
 
     return handle_open(&type, (struct opening){.domain = domain, .name = name, .more = &place},

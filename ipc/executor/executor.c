@@ -98,7 +98,7 @@ static void close_handle(void *handle)
 int shoal_executor_open(shoal_domain *domain, const char *name,
                         const shoal_executor_options *options, shoal_executor **executor)
 {
-    static const struct handle_type type = {sizeof(shoal_executor), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_executor), SIZES(*options), attach,
                                             close_handle};
 
     return handle_open(&type, (struct opening){.domain = domain, .name = name}, options, executor);

@@ -159,7 +159,7 @@ static void destroy(void *handle)
     free(pool);
 }
 
-static const struct handle_type pool_type = {sizeof(shoal_pool), sizeof(shoal_pool_options), attach,
+static const struct handle_type pool_type = {sizeof(shoal_pool), SIZES(shoal_pool_options), attach,
                                              destroy};
 
 int shoal_pool_create(shoal_executor *executor, const char *name, const shoal_graph *graph,

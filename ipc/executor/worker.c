@@ -38,7 +38,7 @@ static void close_handle(void *handle)
 int shoal_worker_open(shoal_executor *executor, const shoal_worker_options *options,
                       shoal_worker **worker)
 {
-    static const struct handle_type type = {sizeof(shoal_worker), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_worker), SIZES(*options), attach,
                                             close_handle};
 
     return handle_open(&type, (struct opening){.name = "a worker", .more = executor}, options,
@@ -228,7 +228,7 @@ HOT_INLINE void finish(shoal_worker *worker, const struct plan *plan, bool ran, 
 static int refuse_uncallable(const shoal_task *task)
 {
     return shoal_task_fail(task, SHOAL_ERR_INVALID,
-                           "its function is registered as NULL, which is for shoal_worker_next()");
+                           "its function is registered as NULL, which is for shoal_worker_take()");
 }
 
 /* Runs the worker's node, and the children that it keeps. `until` is 0 for no end. */
@@ -280,7 +280,7 @@ int shoal_worker_serve(shoal_worker *worker, uint64_t timeout)
     return rc;
 }
 
-int shoal_worker_next(shoal_worker *worker, uint64_t timeout, const shoal_task **task)
+int shoal_worker_take(shoal_worker *worker, uint64_t timeout, const shoal_task **task)
 {
     uint64_t until = end_of(timeout);
     int rc = task ? enter_idle(worker) : fail_null("the output");
@@ -305,7 +305,7 @@ int shoal_task_finish(const shoal_task *task, int status)
         return rc;
     if (worker->mode != WORKER_LENDING)
         return fail(SHOAL_ERR_STALE,
-                    "the task is finished already, or is not from shoal_worker_next()");
+                    "the task is finished already, or is not from shoal_worker_take()");
     if (status)
         task_report(worker, status);
     finish(worker, &worker->post->pool.plan, true, false);

@@ -54,7 +54,7 @@ struct shoal_worker {
     enum {
         WORKER_IDLE,
         WORKER_SERVING,
-        WORKER_LENDING, /* to the caller of shoal_worker_next() */
+        WORKER_LENDING, /* to the caller of shoal_worker_take() */
     } mode;
     struct post *post;
     struct flow flow;

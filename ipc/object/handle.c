@@ -73,11 +73,11 @@ int handle_open(const struct handle_type *type, struct opening opening, const vo
     if (!opened)
         return fail(SHOAL_ERR_INVALID, "opening '%s': the output is NULL",
                     opening.name ? opening.name : "");
-    if (!(handle = aligned_alloc(LINE_PAIR, size + align_up(type->options_size, LINE_PAIR))))
+    if (!(handle = aligned_alloc(LINE_PAIR, size + align_up(type->options.now, LINE_PAIR))))
         return fail_no_heap();
     memset(handle, 0, size);
     opening.options = (char *)handle + size;
-    if ((rc = options_copy(opening.options, options, type->options_size)) ||
+    if ((rc = options_copy(opening.options, options, type->options)) ||
         (rc = type->attach(handle, &opening))) {
         type->close(handle);
         return rc;

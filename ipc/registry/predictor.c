@@ -224,7 +224,7 @@ static NOINLINE int take_back(shoal_predictor *predictor, uint32_t index, uint64
 
 /* After an ordinary result the request goes on. */
 static int await_reply(shoal_predictor *predictor, uint32_t index, struct waiter *waiter,
-                       int at_once, shoal_prediction *prediction)
+                       shoal_prediction *prediction)
 {
     const shoal_registry *registry = &predictor->registry;
     struct pending *pending = &predictor->pending[index];
@@ -241,12 +241,12 @@ static int await_reply(shoal_predictor *predictor, uint32_t index, struct waiter
         if (unlikely(slot_phase(state) == SLOT_OWNED)) {
             if (!(rc = post_or_refuse(predictor, index)) && load_relaxed(&slot->state) == state)
                 rc = object_wait(&registry->object, waiter, &registry->header->changed,
-                                 (struct wait_reason){at_once, "a matching server", 0});
+                                 (struct wait_reason){SHOAL_TIMED_OUT, "a matching server", 0});
         } else if (unlikely(entry_phase_of(registry, server->id) == ENTRY_VACANT)) {
             rc = take_back(predictor, index, state);
         } else {
             rc = object_wait(&registry->object, waiter, &slot->answered,
-                             (struct wait_reason){at_once, "a prediction", server->owner});
+                             (struct wait_reason){SHOAL_TIMED_OUT, "a prediction", server->owner});
             if (rc == WAIT_PROBE)
                 entry_probe(registry, server);
         }
@@ -273,7 +273,7 @@ int shoal_predictor_predict(shoal_predictor *predictor, const shoal_tensor *inpu
     waiter = waiter_of(predictor, timeout);
     if ((rc = submit(predictor, inputs, count, false, &waiter, &index)))
         return rc;
-    rc = await_reply(predictor, index, &waiter, SHOAL_TIMED_OUT, prediction);
+    rc = await_reply(predictor, index, &waiter, prediction);
     return rc && rc > SHOAL_ERR_INVALID ? give_up(predictor, index, rc) : rc;
 }
 
@@ -318,7 +318,7 @@ int shoal_predictor_wait(shoal_predictor *predictor, shoal_request request, uint
     if (!prediction)
         return fail_null("the output");
     waiter = waiter_of(predictor, timeout);
-    return await_reply(predictor, (uint32_t)request.opaque[1], &waiter, SHOAL_EMPTY, prediction);
+    return await_reply(predictor, (uint32_t)request.opaque[1], &waiter, prediction);
 }
 
 int shoal_predictor_cancel(shoal_predictor *predictor, shoal_request request)
@@ -395,7 +395,7 @@ static int attach(void *handle, const struct opening *opening)
 static int open_handle(const struct wish *wish, const char *name,
                        const shoal_predictor_options *options, shoal_predictor **predictor)
 {
-    static const struct handle_type type = {sizeof(shoal_predictor), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_predictor), SIZES(*options), attach,
                                             close_handle};
 
     return handle_open(&type, (struct opening){.name = name, .more = wish}, options, predictor);

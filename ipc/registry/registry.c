@@ -106,7 +106,7 @@ static void close_handle(void *handle)
 int shoal_registry_open(shoal_domain *domain, const char *name,
                         const shoal_registry_options *options, shoal_registry **registry)
 {
-    static const struct handle_type type = {sizeof(shoal_registry), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_registry), SIZES(*options), attach,
                                             close_handle};
 
     return handle_open(&type, (struct opening){.domain = domain, .name = name}, options, registry);

@@ -160,7 +160,7 @@ static int attach(void *handle, const struct opening *opening)
 int shoal_server_open(shoal_registry *registry, const char *name, const char *version,
                       const shoal_server_options *options, shoal_server **server)
 {
-    static const struct handle_type type = {sizeof(shoal_server), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_server), SIZES(*options), attach,
                                             close_handle};
     struct registration registration = {registry, version};
 

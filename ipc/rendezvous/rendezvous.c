@@ -114,7 +114,7 @@ static void close_handle(void *handle)
 int shoal_rendezvous_open(shoal_domain *domain, const char *name,
                           const shoal_rendezvous_options *options, shoal_rendezvous **rendezvous)
 {
-    static const struct handle_type type = {sizeof(shoal_rendezvous), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_rendezvous), SIZES(*options), attach,
                                             close_handle};
 
     return handle_open(&type, (struct opening){.domain = domain, .name = name}, options,

@@ -169,7 +169,7 @@ static void close_handle(void *handle)
 int shoal_ring_open(shoal_domain *domain, const char *name, const shoal_ring_options *options,
                     shoal_ring **ring)
 {
-    static const struct handle_type type = {sizeof(shoal_ring), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_ring), SIZES(*options), attach,
                                             close_handle};
 
     return handle_open(&type, (struct opening){.domain = domain, .name = name}, options, ring);

@@ -140,7 +140,7 @@ static void pop(shoal_scope_stack *stack)
     free(frame);
 }
 
-void shoal_scope_stack_destroy(shoal_scope_stack *stack)
+void shoal_scope_stack_close(shoal_scope_stack *stack)
 {
     if (!stack)
         return;

@@ -147,7 +147,7 @@ static void close_handle(void *handle)
 int shoal_workqueue_open(shoal_domain *domain, const char *name,
                          const shoal_workqueue_options *options, shoal_workqueue **queue)
 {
-    static const struct handle_type type = {sizeof(shoal_workqueue), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_workqueue), SIZES(*options), attach,
                                             close_handle};
 
     return handle_open(&type, (struct opening){.domain = domain, .name = name}, options, queue);

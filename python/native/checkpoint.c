@@ -23,7 +23,7 @@ static PyObject *checkpoint_list(UNUSED PyObject *type, PyObject *args)
     if (!PyArg_ParseTuple(args, "y", &path))
         return NULL;
     for (;;) {
-        WITHOUT_GIL(status, shoal_checkpoint_list(path, steps, room, &count));
+        WITHOUT_GIL(status, shoal_checkpoint_list(path, room, steps, &count));
         if (status || count <= room)
             break;
         PyMem_Free(steps);
@@ -168,7 +168,7 @@ static PyObject *checkpoint_read(PyObject *self, PyObject *args)
         return raise_as(SHOAL_ERR_SHAPE, "`out` must be contiguous, with the shape of tensor '%s'",
                         entry.key);
     WITHOUT_GIL(call.status,
-                shoal_checkpoint_read(checkpoint, name, part, info->data, info->bytes));
+                shoal_checkpoint_read(checkpoint, name, part, info->bytes, info->data));
     return none_or_raise(call.status);
 }
 

@@ -5,7 +5,7 @@
 
 static void destroy(PyObject *capsule)
 {
-    shoal_scope_stack_destroy(PyCapsule_GetPointer(capsule, STACK));
+    shoal_scope_stack_close(PyCapsule_GetPointer(capsule, STACK));
 }
 
 static PyObject *scopes_create(UNUSED PyObject *type, UNUSED PyObject *args)
@@ -17,7 +17,7 @@ static PyObject *scopes_create(UNUSED PyObject *type, UNUSED PyObject *args)
     if (status)
         return raise_status(status);
     if (!(capsule = PyCapsule_New(stack, STACK, destroy)))
-        shoal_scope_stack_destroy(stack);
+        shoal_scope_stack_close(stack);
     return capsule;
 }
 

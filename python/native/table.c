@@ -240,7 +240,7 @@ static bool read_bags(struct batch *batch, PyObject *given)
     batch->bags.offsets = batch->offsets.info.data;
     batch->bags.weights = batch->weights.info.data;
     batch->bags.combiner = (shoal_combiner)choice;
-    return read_number(tiles, "tiles", SHOAL_MAX_KEYS, &batch->bags.tiles);
+    return read_number(tiles, "tiles", SHOAL_MAX_BATCH_KEYS, &batch->bags.tiles);
 }
 
 static PyObject *table_lookup(PyObject *self, PyObject *args)

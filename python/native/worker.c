@@ -99,7 +99,7 @@ static PyObject *worker_serve(PyObject *self, PyObject *args)
         !read_timeout(seconds, &timeout))
         return NULL;
     WAITING(&call, timeout, TRY_FIRST)
-        call.status = shoal_worker_next(worker->raw, call.slice, &task);
+        call.status = shoal_worker_take(worker->raw, call.slice, &task);
     if (call.status || !task)
         return call.status == SHOAL_END ? Py_NewRef(Py_False) : raise_status(call.status);
     worker->task = task;

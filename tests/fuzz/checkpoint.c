@@ -90,7 +90,7 @@ static void read_all(shoal_checkpoint *checkpoint, size_t input_bytes)
         rc = shoal_checkpoint_lookup(checkpoint, entry.name, entry.part, &again);
         assert(!rc && again.key == entry.key);
         data = malloc(bytes + 1);
-        rc = shoal_checkpoint_read(checkpoint, entry.name, entry.part, data, bytes);
+        rc = shoal_checkpoint_read(checkpoint, entry.name, entry.part, bytes, data);
         assert(!rc || (rc == SHOAL_ERR_CORRUPT && verified));
         free(data);
     }

@@ -260,7 +260,7 @@ static uint64_t step_one_worker(shoal_executor *executor)
     if (!workers[id]) {
         workers[id] = worker_with_node(executor, id);
     } else if (!tasks[id]) {
-        if (!shoal_worker_next(workers[id], 0, &tasks[id]))
+        if (!shoal_worker_take(workers[id], 0, &tasks[id]))
             begin_node(tasks[id]);
     } else if (kills(tasks[id])) {
         shoal_worker_close(workers[id]);

@@ -123,7 +123,7 @@ int shoal_checkpoint_lookup(shoal_checkpoint *checkpoint, const char *name, cons
 }
 
 int shoal_checkpoint_read(shoal_checkpoint *checkpoint, const char *name, const char *part,
-                          void *data, size_t bytes)
+                          size_t bytes, void *data)
 {
     const struct file_tensor *tensor;
     const struct entry *found;

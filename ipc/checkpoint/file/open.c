@@ -357,12 +357,12 @@ int shoal_checkpoint_open_whole(const char *directory, uint64_t step, shoal_chec
     return checkpoint_open_usable(directory, step, verify_all, NULL, checkpoint);
 }
 
-int shoal_checkpoint_list(const char *directory, uint64_t *steps, size_t capacity, size_t *count)
+int shoal_checkpoint_list(const char *directory, size_t room, uint64_t *steps, size_t *count)
 {
     struct listing listing;
     int opened, rc;
 
-    if (!count || (capacity && !steps))
+    if (!count || (room && !steps))
         return fail_null("an output");
     if ((rc = enter(directory, &opened)))
         return rc;
@@ -370,7 +370,7 @@ int shoal_checkpoint_list(const char *directory, uint64_t *steps, size_t capacit
     close(opened);
     if (rc)
         return fail_within(rc, "looking for checkpoints in '%s'", directory);
-    for (size_t i = 0; i < listing.count && i < capacity; i++)
+    for (size_t i = 0; i < listing.count && i < room; i++)
         steps[i] = listing.numbers[i];
     *count = listing.count;
     free(listing.numbers);

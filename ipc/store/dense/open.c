@@ -253,7 +253,7 @@ static void close_handle(void *handle)
 }
 
 static const struct handle_type variable_handle = {
-    sizeof(shoal_variable), sizeof(shoal_variable_options), attach, close_handle};
+    sizeof(shoal_variable), SIZES(shoal_variable_options), attach, close_handle};
 
 int shoal_variable_open(shoal_domain *domain, const char *name,
                         const shoal_variable_options *options, shoal_variable **variable)

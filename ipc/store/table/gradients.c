@@ -46,7 +46,7 @@ static int check_bags(const shoal_bags *bags)
         return fail(SHOAL_ERR_INVALID, "%d is not a shoal_combiner", (int)bags->combiner);
     if (tiled != !!bags->tiles)
         return fail(SHOAL_ERR_INVALID, "`tiles` is set for SHOAL_POOL_TILE, and for no other");
-    if (max_u64(bags->key_count, max_u64(bags->count, bags->tiles)) > SHOAL_MAX_KEYS)
+    if (max_u64(bags->key_count, max_u64(bags->count, bags->tiles)) > SHOAL_MAX_BATCH_KEYS)
         return fail(SHOAL_ERR_LIMIT, "a call takes at most 2^30 keys, bags and tiles");
     if ((bags->key_count && !bags->keys) || (bags->count && !bags->offsets))
         return fail(SHOAL_ERR_INVALID, "the bags' keys or offsets are NULL");

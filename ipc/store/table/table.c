@@ -30,7 +30,7 @@ int table_check_batch(const shoal_table *table, const int64_t *keys, size_t coun
     if (rc)
         return rc;
     format = &((const struct table_body *)table->object.body)->formats[table->value];
-    if (count > SHOAL_MAX_KEYS)
+    if (count > SHOAL_MAX_BATCH_KEYS)
         return fail(SHOAL_ERR_LIMIT, "table '%s': a call takes at most 2^30 keys, not %zu",
                     table->object.name, count);
     if (length != count * format->width)
@@ -212,7 +212,7 @@ static void close_handle(void *handle)
 int shoal_table_open(shoal_domain *domain, const char *name, const shoal_table_options *options,
                      shoal_table **table)
 {
-    static const struct handle_type type = {sizeof(shoal_table), sizeof(*options), attach,
+    static const struct handle_type type = {sizeof(shoal_table), SIZES(*options), attach,
                                             close_handle};
 
     return handle_open(&type, (struct opening){.domain = domain, .name = name}, options, table);
@@ -284,7 +284,7 @@ static int attach_slot(void *handle, const struct opening *opening)
 int shoal_table_slot(shoal_table *table, const char *name, const shoal_slot_options *options,
                      shoal_table **slot)
 {
-    static const struct handle_type type = {sizeof(shoal_table), sizeof(*options), attach_slot,
+    static const struct handle_type type = {sizeof(shoal_table), SIZES(*options), attach_slot,
                                             close_handle};
     int rc = object_enter(table);
 

@@ -231,7 +231,7 @@ static void run_one_node(struct trial *trial)
 {
     const shoal_task *task;
 
-    status = shoal_worker_next(worker, 0, &task);
+    status = shoal_worker_take(worker, 0, &task);
     /* The survivor may have run everything while the victim was stopped. */
     if (status == SHOAL_EMPTY && trial->mode == CRASH_STOP && trial->role == VICTIM)
         return;

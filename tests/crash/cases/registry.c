@@ -105,7 +105,7 @@ static void poll_request(struct trial *trial)
     if (!under_way)
         return;
     status = shoal_predictor_wait(predictor, request, 0, &prediction);
-    under_way = status == SHOAL_EMPTY;
+    under_way = status == SHOAL_TIMED_OUT;
     if (!under_way)
         assert_ok(status);
 }

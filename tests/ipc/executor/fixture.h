@@ -118,7 +118,7 @@ static inline const shoal_task *take(shoal_worker *worker, const char *node)
 {
     const shoal_task *task;
 
-    assert_ok(shoal_worker_next(worker, PATIENCE, &task));
+    assert_ok(shoal_worker_take(worker, PATIENCE, &task));
     if (strcmp(task->node, node) != 0)
         fail_msg("took node '%s' in place of '%s'\n", task->node, node);
     return task;
@@ -128,7 +128,7 @@ static inline void assert_idle(shoal_worker *worker)
 {
     const shoal_task *task;
 
-    assert_status(shoal_worker_next(worker, 0, &task), SHOAL_EMPTY);
+    assert_status(shoal_worker_take(worker, 0, &task), SHOAL_EMPTY);
 }
 
 static inline shoal_run submit(shoal_pool *pool, const shoal_run_options *options)

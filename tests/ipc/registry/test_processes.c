@@ -69,7 +69,7 @@ static void requests_fail_over_or_are_told(void **state)
                  SHOAL_ERR_PEER_DIED, words);
 
     backup = open_server(registry, "m", "1");
-    assert_status(try_wait(predictor, queued), SHOAL_EMPTY);
+    assert_status(try_wait(predictor, queued), SHOAL_TIMED_OUT);
     answer(domain, backup, take_one(backup, 0), 10);
     assert_int_equal(result_of(predictor, queued), 12);
     shoal_server_close(backup);
@@ -94,14 +94,14 @@ static void a_request_that_kills_its_servers_is_given_up(void **state)
 
     /* One that never began on it does not count. */
     idle = open_server(registry, "m", "1");
-    assert_status(try_wait(predictor, request), SHOAL_EMPTY);
+    assert_status(try_wait(predictor, request), SHOAL_TIMED_OUT);
     shoal_server_close(idle);
     for (int attempt = 1; attempt <= 2; attempt++) {
         pid_t child;
 
-        assert_status(try_wait(predictor, request), SHOAL_EMPTY);
+        assert_status(try_wait(predictor, request), SHOAL_TIMED_OUT);
         child = start_hanging(registry, (char[]){"1"});
-        assert_status(try_wait(predictor, request), SHOAL_EMPTY);
+        assert_status(try_wait(predictor, request), SHOAL_TIMED_OUT);
         turn_await(&shared->turn, attempt);
         child_kill(child);
         assert_ok(shoal_domain_recover(domain));

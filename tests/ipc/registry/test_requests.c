@@ -60,7 +60,7 @@ static void tensors_pass_without_a_copy(void **state)
     assert_error(shoal_predictor_submit(predictor, inputs, ARRAY_SIZE(inputs), 0, &request),
                  SHOAL_ERR_LIMIT, "at most 16 inputs");
     assert_ok(shoal_predictor_submit(predictor, inputs, SHOAL_MAX_PREDICT_TENSORS, 0, &request));
-    assert_status(try_wait(predictor, request), SHOAL_EMPTY);
+    assert_status(try_wait(predictor, request), SHOAL_TIMED_OUT);
     call = take_one(server, 0);
     assert_null(call->model);
     for (size_t i = call->input_count; i--;)
@@ -289,7 +289,7 @@ static void unregistering_lets_requests_finish(void **state)
     assert_ok(shoal_server_unregister(server));
     assert_error(shoal_predictor_submit(predictor, NULL, 0, 0, &refused), SHOAL_ERR_NOT_FOUND,
                  "'m'");
-    assert_status(try_wait(predictor, queued), SHOAL_EMPTY);
+    assert_status(try_wait(predictor, queued), SHOAL_TIMED_OUT);
     answer(domain, server, take_one(server, 0), 10);
     assert_status(try_take(server, 0), SHOAL_END);
     answer(domain, server, call, 10);

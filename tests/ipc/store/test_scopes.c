@@ -7,7 +7,7 @@ static shoal_scope_stack *stack;
 
 static void start_stack(void)
 {
-    shoal_scope_stack_destroy(stack);
+    shoal_scope_stack_close(stack);
     assert_ok(shoal_scope_stack_create(&stack));
 }
 

@@ -154,7 +154,7 @@ static void work(void)
 
     if (one_in(2))
         CALL(shoal_worker_serve(worker, 0), MAY_ALLOCATE | MAY(SHOAL_EMPTY));
-    else if (!CALL(shoal_worker_next(worker, draw_timeout(), &task),
+    else if (!CALL(shoal_worker_take(worker, draw_timeout(), &task),
                    MAY_WAIT | MAY_ALLOCATE | MAY(SHOAL_EMPTY)))
         CALL(shoal_task_finish(task, node(task)), 0);
 }

@@ -99,7 +99,7 @@ static bool collect(struct waiting *each)
 {
     shoal_prediction prediction;
     int rc = CALL(shoal_predictor_wait(predictor, each->request, draw_timeout(), &prediction),
-                  MAY(SHOAL_EMPTY) | MAY_WAIT | MAY_LOSE | MAY_ALLOCATE);
+                  MAY_WAIT | MAY_LOSE | MAY_ALLOCATE);
 
     if (!rc && (prediction.output_count != 2 || (major && prediction.version[0] != major)))
         found(ERRORS, 1, "version %s gave %zu outputs", prediction.version,

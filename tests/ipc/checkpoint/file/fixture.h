@@ -67,7 +67,7 @@ static inline void assert_seeded(shoal_checkpoint *checkpoint, const char *name,
     assert_ok(shoal_checkpoint_lookup(checkpoint, name, part, &entry));
     wanted = seeded_bytes(seed, entry.bytes);
     got = malloc(entry.bytes + 1);
-    assert_ok(shoal_checkpoint_read(checkpoint, name, part, got, entry.bytes));
+    assert_ok(shoal_checkpoint_read(checkpoint, name, part, entry.bytes, got));
     assert_that(got && !memcmp(got, wanted, entry.bytes));
     free(got);
     free(wanted);
@@ -172,7 +172,7 @@ static inline struct census take_census(const char *folder)
     struct census census = {" "};
     uint64_t steps[16];
     size_t count = 0;
-    int rc = shoal_checkpoint_list(folder, steps, ARRAY_SIZE(steps), &count);
+    int rc = shoal_checkpoint_list(folder, ARRAY_SIZE(steps), steps, &count);
 
     assert_that((!rc || rc == SHOAL_ERR_NOT_FOUND) && count <= ARRAY_SIZE(steps));
     for (size_t i = 0; i < count; i++)

@@ -19,7 +19,7 @@ static void only_checkpoints_are_listed_or_touched(void **state)
     size_t count;
 
     (void)state;
-    assert_error(shoal_checkpoint_list(FOLDER, NULL, 0, &count), SHOAL_ERR_NOT_FOUND,
+    assert_error(shoal_checkpoint_list(FOLDER, 0, NULL, &count), SHOAL_ERR_NOT_FOUND,
                  "no such directory");
     assert_ok(mkdir(FOLDER, 0700));
     for (size_t i = 0; i < ARRAY_SIZE(others); i++)
@@ -28,7 +28,7 @@ static void only_checkpoints_are_listed_or_touched(void **state)
     save(9, 1);
     save(SHOAL_MAX_STEP, 2);
     save(0, 3);
-    assert_ok(shoal_checkpoint_list(FOLDER, steps, 2, &count));
+    assert_ok(shoal_checkpoint_list(FOLDER, 2, steps, &count));
     assert_that(count == 3 && steps[0] == SHOAL_MAX_STEP && steps[1] == 9);
     assert_error(check_step(8), SHOAL_ERR_NOT_FOUND, "step 8");
     assert_error(try_delta(SHOAL_MAX_STEP + 1, (struct checkpoint_ref){0}), SHOAL_ERR_INVALID,

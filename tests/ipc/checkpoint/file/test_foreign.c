@@ -19,7 +19,7 @@ static void assert_reads(shoal_checkpoint *checkpoint, const char *name, const c
 {
     char got[32] = "";
 
-    assert_ok(shoal_checkpoint_read(checkpoint, name, NULL, got, strlen(bytes)));
+    assert_ok(shoal_checkpoint_read(checkpoint, name, NULL, strlen(bytes), got));
     assert_string_equal(got, bytes);
 }
 

@@ -304,12 +304,12 @@ static void tensors_are_listed_and_read_by_name(void **state)
     assert_error(shoal_checkpoint_entry_at(checkpoint, 2, &entry), SHOAL_ERR_NOT_FOUND, "only 2");
     assert_error(shoal_checkpoint_lookup(checkpoint, "c", NULL, &entry), SHOAL_ERR_NOT_FOUND,
                  "no tensor 'c'");
-    assert_error(shoal_checkpoint_read(checkpoint, "b", NULL, data, SMALL), SHOAL_ERR_NOT_FOUND,
+    assert_error(shoal_checkpoint_read(checkpoint, "b", NULL, SMALL, data), SHOAL_ERR_NOT_FOUND,
                  "table 'b' has no part ''");
-    assert_error(shoal_checkpoint_read(checkpoint, "a", NULL, data, SMALL - 1), SHOAL_ERR_SHAPE,
+    assert_error(shoal_checkpoint_read(checkpoint, "a", NULL, SMALL - 1, data), SHOAL_ERR_SHAPE,
                  "100 bytes, not 99");
-    assert_status(shoal_checkpoint_read(checkpoint, "a", NULL, NULL, SMALL), SHOAL_ERR_INVALID);
-    assert_status(shoal_checkpoint_read(NULL, "a", NULL, data, SMALL), SHOAL_ERR_INVALID);
+    assert_status(shoal_checkpoint_read(checkpoint, "a", NULL, SMALL, NULL), SHOAL_ERR_INVALID);
+    assert_status(shoal_checkpoint_read(NULL, "a", NULL, SMALL, data), SHOAL_ERR_INVALID);
     /* What is open outlives retention. */
     save(3, 3, .keep = 1);
     assert_census(" 3:3 ");
