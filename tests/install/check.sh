@@ -63,7 +63,8 @@ build_with_cmake() {
 
 # exposed NM_ARGS. Prints the symbols that a library offers to programs.
 exposed() {
-    nm --extern-only --defined-only --format=posix "$@" | awk '!/:$/ && NF > 1 { print $1 }' | sort
+    nm --extern-only --defined-only --without-symbol-versions --format=posix "$@" |
+        awk '!/:$/ && NF > 1 && $2 != "A" { print $1 }' | sort
 }
 
 check_pkg_config_shared() {
