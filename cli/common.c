@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <time.h>
 #include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
@@ -34,6 +36,33 @@ int parse_number(const char *command, const char *flag, int low, int high)
         usage_error(command);
     }
     return (int)value;
+}
+
+double parse_real(const char *command, const char *flag, double low, double high)
+{
+    char *end;
+    double value = strtod(optarg, &end);
+
+    if (end == optarg || *end || !(value >= low && value <= high)) {
+        complain("%s must be a number from %g to %.0f, not '%s'", flag, low, high, optarg);
+        usage_error(command);
+    }
+    return value;
+}
+
+uint64_t size_from(const char *text)
+{
+    static const char *const units[] = {"", "B", "K", "KiB", "M", "MiB", "G", "GiB", "T", "TiB"};
+    char *unit;
+    uint64_t count = strtoull(text, &unit, 10);
+
+    for (size_t i = 0; i < sizeof(units) / sizeof(*units); i++) {
+        size_t shift = 10 * (i / 2);
+
+        if (isdigit((unsigned char)*text) && !strcasecmp(unit, units[i]))
+            return count < UINT64_MAX >> shift ? count << shift : 0;
+    }
+    return 0;
 }
 
 void show_help(const char *help)
@@ -98,6 +127,31 @@ struct short_text duration_text(double seconds)
     else
         snprintf(span.text, sizeof(span.text), "%ldd%02ldh", minutes / 60 / 24, minutes / 60 % 24);
     return span;
+}
+
+struct short_text date_text(void)
+{
+    struct short_text date;
+    time_t now = time(NULL);
+    struct tm utc;
+
+    strftime(date.text, sizeof(date.text), "%FT%TZ", gmtime_r(&now, &utc));
+    return date;
+}
+
+uint64_t nanoseconds_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+void follow_parent(pid_t parent, int number)
+{
+    prctl(PR_SET_PDEATHSIG, number);
+    if (getppid() != parent)
+        _exit(EXIT_FAILURE);
 }
 
 struct winsize terminal_size(void)

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
+#include <sys/types.h>
 
 #define EXIT_USAGE 2
 
@@ -23,6 +24,10 @@ int parse_help_only(int argc, char **argv, const char *help);
 
 /* The value of the option that getopt() has just returned. Exits if it is out of range. */
 int parse_number(const char *command, const char *flag, int low, int high);
+double parse_real(const char *command, const char *flag, double low, double high);
+
+/* The bytes in a size such as 64, 4K or 8GiB. 0 if it is none. */
+uint64_t size_from(const char *text);
 
 /* Prints `help` and exits. */
 _Noreturn void show_help(const char *help);
@@ -40,6 +45,14 @@ struct short_text {
 /* Such as 1.5G, and 3m20s. */
 struct short_text bytes_text(uint64_t bytes);
 struct short_text duration_text(double seconds);
+
+/* The time of day in UTC, as 2026-03-02T09:14:07Z. */
+struct short_text date_text(void);
+
+uint64_t nanoseconds_now(void);
+
+/* In a new child: asks for this signal when `parent` dies, and exits if it has already. */
+void follow_parent(pid_t parent, int number);
 
 /* Zeros unless standard output is a terminal. */
 struct winsize terminal_size(void);

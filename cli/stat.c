@@ -55,7 +55,7 @@ int command_stat(int argc, char **argv)
         if (option == '?')
             usage_error(argv[0]);
         if (option == 'i')
-            interval = parse_interval(argv[0], optarg, 0);
+            interval = parse_real(argv[0], "--interval", 0, LONGEST_INTERVAL);
         json |= option == 'j';
         prometheus |= option == 'p';
     }

@@ -94,8 +94,7 @@ static void draw(struct top *top)
     free(text);
 }
 
-/* False to quit. An arrow is an escape sequence that ends with A or B, and a page key has 5 or 6.
- */
+/* False to quit. An arrow's escape sequence ends with A or B, and a page key's has 5 or 6. */
 static bool read_keys(struct top *top)
 {
     int page = terminal_size().ws_row - 2;
@@ -195,7 +194,7 @@ static void parse_options(int argc, char **argv, struct top *top)
         if (option == '?')
             usage_error(argv[0]);
         if (option == 'i')
-            top->interval = parse_interval(argv[0], optarg, 0.05);
+            top->interval = parse_real(argv[0], "--interval", 0.05, LONGEST_INTERVAL);
         if (option == 'n')
             top->count = parse_number(argv[0], "--count", 1, INT_MAX);
     }

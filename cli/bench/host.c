@@ -1,10 +1,10 @@
 /* What a reader of the results needs to know of the machine. */
 #include <stdlib.h>
 #include <sys/utsname.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "cli/bench/bench.h"
+#include "cli/common.h"
 #include "cli/launch/placement.h"
 
 /* Not every architecture gives one. */
@@ -24,15 +24,13 @@ static void read_processor_name(struct host *host)
 void host_describe(const struct plan *plan, struct host *host)
 {
     static struct topology topology;
-    time_t now = time(NULL);
     struct utsname names;
-    struct tm utc;
 
     uname(&names);
     snprintf(host->system, sizeof(host->system), "%s %s", names.sysname, names.release);
     snprintf(host->processor, sizeof(host->processor), "%s", names.machine);
     read_processor_name(host);
-    strftime(host->date, sizeof(host->date), "%FT%TZ", gmtime_r(&now, &utc));
+    snprintf(host->date, sizeof(host->date), "%s", date_text().text);
     getloadavg(&host->load, 1);
     host->cpus = (int)sysconf(_SC_NPROCESSORS_ONLN);
     host->nodes = shoal_numa_node_count();

@@ -6,7 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "cli/bench/link.h"
@@ -45,18 +44,10 @@ struct tally {
     uint64_t streamed, stream_time;
 };
 
-static uint64_t now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return SHOAL_SECONDS(time.tv_sec) + time.tv_nsec;
-}
-
 /* Never a sleep, whose lateness would count against the transport. */
 static void spin_until(uint64_t time)
 {
-    while (now() < time)
+    while (nanoseconds_now() < time)
         continue;
 }
 
@@ -65,10 +56,10 @@ static double clock_cost(void)
     uint64_t least = UINT64_MAX;
 
     for (int attempt = 0; attempt < TURNS; attempt++) {
-        uint64_t began = now(), ended = began;
+        uint64_t began = nanoseconds_now(), ended = began;
 
         for (int i = 0; i < CLOCK_READINGS; i++)
-            ended = now();
+            ended = nanoseconds_now();
         least = ended - began < least ? ended - began : least;
     }
     return (double)least / CLOCK_READINGS;
@@ -110,12 +101,12 @@ static void exchange_trips(struct link *link, double seconds, double rate, uint6
                            struct samples *samples)
 {
     if (link->side->rank == 0) {
-        struct sampler sampler = {now, spin_until, trip, link};
-        uint64_t warm = now() + (uint64_t)(seconds * 1e9 * WARM_SHARE);
+        struct sampler sampler = {nanoseconds_now, spin_until, trip, link};
+        uint64_t warm = nanoseconds_now() + (uint64_t)(seconds * 1e9 * WARM_SHARE);
 
         do
             trip(link);
-        while (now() < warm);
+        while (nanoseconds_now() < warm);
         do
             samples_take(samples, &sampler, (uint64_t)(seconds * 1e9), rate);
         while (samples->count < least);
@@ -131,19 +122,20 @@ static void exchange_stream(struct tally *tally, double seconds)
 {
     struct link *link = &tally->link;
     size_t batch = link->size * MAX_BATCH < BATCH_BYTES ? MAX_BATCH : BATCH_BYTES / link->size + 1;
-    uint64_t began = now(), end = began + (uint64_t)(seconds * 1e9), first = link->sent / 2;
+    uint64_t began = nanoseconds_now(), end = began + (uint64_t)(seconds * 1e9),
+             first = link->sent / 2;
 
     if (link->side->rank == 0) {
         do
             for (size_t i = 0; i < batch; i++)
                 send_next(link, false);
-        while (now() < end);
+        while (nanoseconds_now() < end);
     } else {
         while (!receive_next(link))
             continue;
     }
     conclude(link);
-    tally->stream_time += now() - began;
+    tally->stream_time += nanoseconds_now() - began;
     tally->streamed += link->sent / 2 - first;
 }
 

@@ -17,17 +17,15 @@ static const char help[] =
     "usage: shoal bench [OPTIONS] [TRANSPORT...]\n"
     "\n"
     "Measures round trips and one-way streams between two processes on this host. The transports\n"
-    "are Shoal's ring, tensor and rendezvous, and beside them mailbox, pipe and socket; by "
-    "default,\n"
-    "all six.\n"
+    "are Shoal's ring, tensor and rendezvous, and beside them mailbox, pipe and socket.\n"
+    "By default it measures all six.\n"
     "\n"
     "  --sizes LIST       of messages, from 8 bytes to 1G (default 8,4K,64K,1M)\n"
     "  --wait LIST        spin, sleep, or Shoal's own default, adaptive (default spin,sleep)\n"
     "  --touch            write and read every byte, not only the first eight\n"
     "  --rate N           N round trips a second, each timed from when it was due\n"
     "  --seconds S        of round trips for each row (default 0.15)\n"
-    "  --cpus LIST        such as 2,6 or 0-15: the first two are measured, and all are in the "
-    "matrix\n"
+    "  --cpus LIST        such as 2,6 or 0-15: the first two are measured; the matrix has all\n"
     "  --nodes A,B        in place of --cpus: send from NUMA node A to node B\n"
     "  --memory-node N    place shared memory on that node\n"
     "  --matrix           also measure the round trip between each two CPUs\n"
@@ -54,34 +52,12 @@ static uint64_t leading_number(const char *text, const char **rest)
     return value;
 }
 
-static double parse_real(const char *flag, double low, double high)
-{
-    char *end;
-    double value = strtod(optarg, &end);
-
-    if (*end || !(value >= low && value <= high))
-        REFUSE("%s must be a number from %g to %.0f, not '%s'", flag, low, high, optarg);
-    return value;
-}
-
-static int unit_shift(const char *unit)
-{
-    static const char *const units[] = {"", "B", "K", "KiB", "M", "MiB", "G", "GiB"};
-
-    for (int i = 0; i < (int)(sizeof(units) / sizeof(*units)); i++)
-        if (strcasecmp(unit, units[i]) == 0)
-            return 10 * (i / 2);
-    return -1;
-}
-
 static void add_size(struct plan *plan, const char *text)
 {
-    const char *unit;
-    uint64_t size = leading_number(text, &unit);
-    int shift = unit_shift(unit);
+    uint64_t size = size_from(text);
     size_t place = 0;
 
-    if (shift < 0 || size > MAX_MESSAGE >> shift || (size <<= shift) < sizeof(uint64_t))
+    if (size < sizeof(uint64_t) || size > MAX_MESSAGE)
         REFUSE("a size is from 8 bytes to 1G, such as 64, 4K or 16M, and not '%s'", text);
     while (place < plan->size_count && plan->sizes[place] < size)
         place++;
@@ -174,8 +150,7 @@ static void parse_nodes(int nodes[2])
     nodes[1] = (int)to;
 }
 
-/* On `node`, or with -1 anywhere. If it can, it is on another core than `other`, and on its node.
- */
+/* On `node`, or with -1 anywhere; if it can be, on `other`'s node but not on its core. */
 static const struct cpu *choose_cpu(int node, const struct cpu *other)
 {
     const struct cpu *best = NULL;
@@ -283,10 +258,10 @@ void plan_parse(int argc, char **argv, struct plan *plan)
             plan->touch = true;
             break;
         case 'r':
-            plan->rate = parse_real("--rate", 1, MAX_RATE);
+            plan->rate = parse_real(argv[0], "--rate", 1, MAX_RATE);
             break;
         case 'S':
-            plan->seconds = parse_real("--seconds", 0.001, MAX_SECONDS);
+            plan->seconds = parse_real(argv[0], "--seconds", 0.001, MAX_SECONDS);
             break;
         case 'c':
             add_each(plan, optarg, add_cpus);

@@ -15,7 +15,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -59,13 +58,6 @@ void pair_fail(const char *format, ...)
     va_end(arguments);
     note_failure("%s", message);
     _exit(EXIT_FAILURE);
-}
-
-static void follow_parent(pid_t parent, int signal_number)
-{
-    prctl(PR_SET_PDEATHSIG, signal_number);
-    if (getppid() != parent)
-        _exit(EXIT_FAILURE);
 }
 
 static pid_t start_worker(const struct job *job, int rank, const char *domain_name)

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "cli/common.h"
@@ -16,25 +15,10 @@ enum {
     STREAMS = 2
 }; /* standard output and standard error */
 
-uint64_t nanoseconds_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
-}
-
 static _Noreturn void give_up(const struct rank *rank, const char *what, int error)
 {
     complain("rank %d: cannot %s: %s", rank->number, what, strerror(error));
     _exit(EXIT_FAILURE);
-}
-
-static void follow_parent(pid_t parent, int number)
-{
-    prctl(PR_SET_PDEATHSIG, number);
-    if (getppid() != parent)
-        _exit(EXIT_FAILURE);
 }
 
 static _Noreturn void become_rank(const struct launch *launch, struct rank *rank,

@@ -49,7 +49,6 @@ struct rank {
 
 /* keeper.c. Returns false, with errno set, if there is no new process. */
 bool keeper_start(const struct launch *launch, struct rank *rank);
-uint64_t nanoseconds_now(void);
 
 /* environment.c. The port is -1, with errno set, if none can be found. */
 int find_free_port(void);

@@ -4,13 +4,10 @@
 #include <shoal/observe.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "cli/common.h"
 #include "cli/watch/watch.h"
-
-#define LONGEST_INTERVAL 3600
 
 struct live {
     char *name;
@@ -51,24 +48,9 @@ char *choose_domain(int argc, char **argv, int first)
     exit(EXIT_FAILURE);
 }
 
-double parse_interval(const char *command, const char *text, double least)
-{
-    char *end;
-    double seconds = strtod(text, &end);
-
-    if (end == text || *end || !(seconds >= least && seconds <= LONGEST_INTERVAL)) {
-        complain("--interval takes seconds from %g to %d, not '%s'", least, LONGEST_INTERVAL, text);
-        usage_error(command);
-    }
-    return seconds;
-}
-
 double clock_seconds(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    return (double)nanoseconds_now() / 1e9;
 }
 
 bool has_suffix(const char *key, const char *suffix)

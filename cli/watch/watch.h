@@ -9,11 +9,12 @@
 
 #include "cli/json.h"
 
+#define LONGEST_INTERVAL 3600 /* seconds */
+
 /* sample.c */
 
 /* The operand, or else $SHOAL_DOMAIN, or else the only live domain. Exits if none will do. */
 char *choose_domain(int argc, char **argv, int first);
-double parse_interval(const char *command, const char *text, double least);
 
 /*
  * Has the domain open only meanwhile. Rates and time left are since `before`, which may be NULL.
