@@ -21,10 +21,22 @@ static _Noreturn void give_up(const struct rank *rank, const char *what, int err
     _exit(EXIT_FAILURE);
 }
 
+/*
+ * Has the kernel kill the caller's process group when either end of the pipe is closed for good.
+ * Only the keeper keeps them past the exec, so this holds even if the launcher dies with it.
+ */
+static void die_with_pipe(const int ends[2])
+{
+    for (int i = 0; i < 2; i++) {
+        fcntl(ends[i], F_SETOWN, -getpid());
+        fcntl(ends[i], F_SETSIG, SIGKILL);
+        fcntl(ends[i], F_SETFL, O_ASYNC);
+    }
+}
+
 static _Noreturn void become_rank(const struct launch *launch, struct rank *rank,
                                   const struct relay *relays)
 {
-    setpgid(0, 0);
     if (launch->pin && sched_setaffinity(0, sizeof(rank->cpus), &rank->cpus))
         complain("rank %d runs unpinned: %s", rank->number, strerror(errno));
     if (rank->number != 0 && !freopen("/dev/null", "r", stdin))
@@ -83,7 +95,7 @@ static _Noreturn void keep(const struct launch *launch, struct rank *rank, pid_t
     struct relay relays[STREAMS];
     pid_t keeper = getpid(), pid;
     char name[16];
-    int error;
+    int error, lifeline[2];
 
     follow_parent(launcher, SIGNAL_KILL_RANK);
     setsid();
@@ -97,11 +109,15 @@ static _Noreturn void keep(const struct launch *launch, struct rank *rank, pid_t
         if (pipe2(relays[i].pipe, O_CLOEXEC))
             give_up(rank, "make a pipe", errno);
     }
+    if (pipe2(lifeline, O_CLOEXEC))
+        give_up(rank, "make a pipe", errno);
     pid = fork();
     if (pid < 0)
         give_up(rank, "start a process", errno);
     if (pid == 0) {
         follow_parent(keeper, SIGKILL);
+        setpgid(0, 0);
+        die_with_pipe(lifeline);
         become_rank(launch, rank, relays);
     }
     setpgid(pid, pid); /* as the rank does, since either may run first */

@@ -6,7 +6,8 @@
  *
  * When its rank ends or the launcher dies, a keeper kills all that is left below it. When a keeper
  * dies, the launcher adopts and kills the same. Keepers have sessions of their own, so a signal to
- * the launcher's process group takes out only one of the two layers.
+ * the launcher's process group takes out only one of the two layers. If both die at once, the
+ * kernel still kills each rank's process group.
  */
 #pragma once
 

@@ -386,6 +386,19 @@ static void a_killed_keeper_is_a_killed_rank(void **state)
     assert_exit(program_finish(), 137, "killed by signal 9");
 }
 
+static void a_ranks_children_die_though_nobody_is_left_to_kill_them(void **state)
+{
+    pid_t keeper;
+
+    (void)state;
+    program_start(SHOAL, "run", "-n1", SCRIPT("sleep 600 & echo ready $PPID; exec sleep 600"));
+    keeper = program_await_number("ready");
+    assert_that(!kill(program.pid, SIGSTOP));
+    await_process(program.pid, "status", "stopped");
+    assert_that(!kill(keeper, SIGKILL));
+    program_kill(program.pid);
+}
+
 static void a_command_that_cannot_run_is_named_once(void **state)
 {
     (void)state;
@@ -432,6 +445,7 @@ int main(int argc, char **argv)
         sandbox_test(the_job_stops_and_continues_as_one),
         sandbox_test(nothing_outlives_the_launcher),
         sandbox_test(a_killed_keeper_is_a_killed_rank),
+        sandbox_test(a_ranks_children_die_though_nobody_is_left_to_kill_them),
         sandbox_test(a_command_that_cannot_run_is_named_once),
         domain_test(mistakes_are_refused),
     };
