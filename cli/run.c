@@ -26,6 +26,7 @@ static const char help[] =
     "  --pin-to-gpu        pin rank R to the NUMA node of CUDA device R\n"
     "  --grace SECONDS     how long a rank may take to end before it is killed (default 30)\n"
     "  --domain NAME       the domain's name, or a file's path (default: a unique name)\n"
+    "  --capacity SIZE     a limit on the domain's memory, such as 8G (default: the host's)\n"
     "  -h, --help          print this\n"
     "\n"
     "Exits with the status of the first failure that was not restarted, or 128 + its signal.\n"
@@ -35,18 +36,24 @@ static const char help[] =
 static void parse_options(int argc, char **argv, struct launch *launch)
 {
     static const struct option options[] = {
-        {"ranks", required_argument, NULL, 'n'},   {"max-restarts", required_argument, NULL, 'k'},
-        {"restart-group", no_argument, NULL, 'r'}, {"prefix", no_argument, NULL, 'p'},
-        {"no-pin", no_argument, NULL, 'u'},        {"pin-to-gpu", no_argument, NULL, 'G'},
-        {"grace", required_argument, NULL, 'g'},   {"domain", required_argument, NULL, 'd'},
-        {"help", no_argument, NULL, 'h'},          {0},
+        {"ranks", required_argument, NULL, 'n'},
+        {"max-restarts", required_argument, NULL, 'k'},
+        {"restart-group", no_argument, NULL, 'r'},
+        {"prefix", no_argument, NULL, 'p'},
+        {"no-pin", no_argument, NULL, 'u'},
+        {"pin-to-gpu", no_argument, NULL, 'G'},
+        {"grace", required_argument, NULL, 'g'},
+        {"domain", required_argument, NULL, 'd'},
+        {"capacity", required_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
     int option;
 
     while ((option = getopt_long(argc, argv, "+n:h", options, NULL)) != -1) {
         switch (option) {
         case 'n':
-            launch->ranks = parse_number(argv[0], "-n", 1, MAX_RANKS);
+            launch->ranks = parse_number(argv[0], "--ranks", 1, MAX_RANKS);
             break;
         case 'k':
             launch->max_restarts = parse_number(argv[0], "--max-restarts", 0, INT_MAX);
@@ -68,6 +75,12 @@ static void parse_options(int argc, char **argv, struct launch *launch)
             break;
         case 'd':
             launch->domain = optarg;
+            break;
+        case 'c':
+            if (!(launch->capacity = size_from(optarg))) {
+                complain("--capacity must be a size such as 512M or 8G, not '%s'", optarg);
+                usage_error(argv[0]);
+            }
             break;
         case 'h':
             show_help(help);
@@ -147,7 +160,9 @@ int command_run(int argc, char **argv)
     ranks = plan_ranks(&launch);
     fill_closed_streams();
     /* As a peer, the launcher keeps the domain's contents while no rank is alive. */
-    if (shoal_domain_open(launch.domain, SHOAL_OPTIONS(domain, .mode = SHOAL_CREATE), &domain)) {
+    if (shoal_domain_open(launch.domain,
+                          SHOAL_OPTIONS(domain, .mode = SHOAL_CREATE, .capacity = launch.capacity),
+                          &domain)) {
         complain("%s", shoal_last_error());
         return EXIT_FAILURE;
     }

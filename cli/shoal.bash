@@ -32,7 +32,8 @@ _shoal() {
     fi
     case ${COMP_WORDS[1]} in
     run)
-        flags=(--ranks --max-restarts --restart-group --prefix --no-pin --pin-to-gpu --grace --domain)
+        flags=(--ranks --max-restarts --restart-group --prefix --no-pin --pin-to-gpu --grace --domain
+            --capacity)
         ;;
     stat) flags=(--json --prometheus --interval) ;;
     top) flags=(--interval --count) ;;

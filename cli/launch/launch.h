@@ -28,6 +28,7 @@ struct launch {
     bool restart_group, prefix, pin, pin_to_gpu;
 
     const char *domain;
+    uint64_t capacity;
     int port;
     int restarts; /* so far */
 

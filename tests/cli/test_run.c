@@ -113,6 +113,15 @@ static void the_domain_outlives_its_ranks(void **state)
     assert_printed("found 42\n");
 }
 
+static void the_launcher_sets_the_capacity(void **state)
+{
+    (void)state;
+    assert_exit(program_run(SHOAL, "run", "-n1", "--capacity=96M", SHOAL, "ls"), 0, "");
+    assert_printed(" 96.0M  ");
+    assert_exit(program_run(SHOAL, "run", "-n1", "--capacity=lots", "true"), 2, "not 'lots'");
+    assert_exit(program_run(SHOAL, "run", "-n1", "--capacity=999T", "true"), 1, "capacity");
+}
+
 /* Each of our CPUs must be allowed to `expected` ranks, and no other CPU to any. */
 static void assert_load(const char *option, int ranks, int expected)
 {
@@ -427,6 +436,7 @@ int main(int argc, char **argv)
         sandbox_test(ranks_get_the_variables_of_torchrun),
         sandbox_test(each_launch_has_a_free_port_and_its_own_domain),
         sandbox_test(the_domain_outlives_its_ranks),
+        sandbox_test(the_launcher_sets_the_capacity),
         sandbox_test(ranks_are_pinned_within_the_allowed_cpus),
         sandbox_test(pinning_to_gpus_needs_one),
         sandbox_test(prefixes_keep_lines_whole),
