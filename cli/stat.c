@@ -63,7 +63,7 @@ int command_stat(int argc, char **argv)
         complain("--json and --prometheus exclude each other");
         usage_error(argv[0]);
     }
-    name = choose_domain(argc, argv, optind);
+    name = choose_domain(argc, argv, optind, EXIT_FAILURE);
     if ((rc = take(name, prometheus ? 0 : interval, &sample)))
         complain("%s", shoal_last_error());
     else if (json)

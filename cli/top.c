@@ -198,7 +198,7 @@ static void parse_options(int argc, char **argv, struct top *top)
         if (option == 'n')
             top->count = parse_number(argv[0], "--count", 1, INT_MAX);
     }
-    top->name = choose_domain(argc, argv, optind);
+    top->name = choose_domain(argc, argv, optind, EXIT_FAILURE);
 }
 
 int command_top(int argc, char **argv)

@@ -22,7 +22,7 @@ static void count_if_live(const char *name, void *context)
         live->name = allocated(strdup(name));
 }
 
-char *choose_domain(int argc, char **argv, int first)
+char *choose_domain(int argc, char **argv, int first, int failure)
 {
     const char *name = first < argc ? argv[first] : getenv("SHOAL_DOMAIN");
     struct live live = {0};
@@ -35,7 +35,7 @@ char *choose_domain(int argc, char **argv, int first)
         return allocated(strdup(name));
     if (shoal_domain_list(count_if_live, &live)) {
         complain("%s", shoal_last_error());
-        exit(EXIT_FAILURE);
+        exit(failure);
     }
     if (live.count == 1)
         return live.name;
@@ -45,7 +45,7 @@ char *choose_domain(int argc, char **argv, int first)
         usage_error(argv[0]);
     }
     complain("no domain is live; one that is backed by a file must be named by its path");
-    exit(EXIT_FAILURE);
+    exit(failure);
 }
 
 double clock_seconds(void)

@@ -13,8 +13,8 @@
 
 /* sample.c */
 
-/* The operand, or else $SHOAL_DOMAIN, or else the only live domain. Exits if none will do. */
-char *choose_domain(int argc, char **argv, int first);
+/* The operand, or else $SHOAL_DOMAIN, or else the only live domain. With none, exits `failure`. */
+char *choose_domain(int argc, char **argv, int first, int failure);
 
 /*
  * Has the domain open only meanwhile. Rates and time left are since `before`, which may be NULL.

@@ -1,5 +1,6 @@
 /* shoal itself, shoal ls and shoal check. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "alloc/heap.h"
@@ -55,6 +56,7 @@ static void ls_leaves_out_dead_domains(void **state)
     assert_int_equal(count_occurrences(program.output, "\n"), 1);
     assert_exit(program_run(SHOAL, "ls", "dead"), 1, "dead");
     assert_exit(program_run(SHOAL, "check", "dead"), 2, "dead");
+    assert_exit(program_run(SHOAL, "check"), 2, "no domain is live");
 }
 
 static void a_file_backed_domain_is_found_by_its_path(void **state)
@@ -91,7 +93,8 @@ static void check_passes_a_sound_domain(void **state)
     assert_exit(program_run(SHOAL, "check", "test"), 0, "");
     assert_string_equal(program.output, "test: ok\n");
     assert_int_equal(stats_of(*state).recoveries, 0);
-    assert_exit(program_run(SHOAL, "check"), 2, "one domain");
+    assert_exit(program_run(SHOAL, "check"), 0, "");
+    assert_string_equal(program.output, "test: ok\n");
     assert_exit(program_run(SHOAL, "check", "test", "test"), 2, "one domain");
 }
 
@@ -118,5 +121,6 @@ int main(void)
     };
 
     require_program(SHOAL);
+    unsetenv("SHOAL_DOMAIN");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
