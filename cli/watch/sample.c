@@ -247,17 +247,14 @@ static void add_rates(json_t *rows, const json_t *index, double seconds)
     json_array_foreach(rows, i, row) {
         json_t *earlier = json_object_get(index, text_at(row, "id")), *rates = json_object();
         json_t *figures = json_object_get(row, "figures");
-        double rate;
 
         json_object_foreach(figures, key, value) {
-            rate = (double)(json_integer_value(value) - number_at(earlier, key)) / seconds;
+            double rate = (double)(json_integer_value(value) - number_at(earlier, key)) / seconds;
+
             if (has_suffix(key, "_total") && json_object_get(earlier, key) && rate >= 0)
                 put(rates, key, json_real(rate));
         }
         put(row, "rates", rates);
-        rate = real_at(rates, "acknowledged_total");
-        if (rate > 0 && json_object_get(figures, "remaining") && !number_at(figures, "unsealed"))
-            put(row, "seconds_left", json_real(real_at(figures, "remaining") / rate));
     }
 }
 

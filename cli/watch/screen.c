@@ -200,11 +200,11 @@ static void write_figures(FILE *line, const json_t *row)
 
     if (json_object_get(figures, "remaining") && done + left > 0)
         fprintf(line, "%d%% done, ", (int)(100 * done / (done + left)));
-    if (json_object_get(row, "seconds_left") && left > 0)
-        fprintf(line, "%s left, ", duration_text(real_at(row, "seconds_left")).text);
+    if (real_at(figures, "left_seconds") > 0)
+        fprintf(line, "%s left, ", duration_text(real_at(figures, "left_seconds")).text);
     json_object_foreach(figures, key, value) {
         if (*comma && ((json_is_number(value) && !(json_number_value(value) > 0)) ||
-                       !strcmp(key, "capacity")))
+                       !strcmp(key, "capacity") || !strcmp(key, "left_seconds")))
             continue;
         fputs(comma, line);
         write_figure(line, row, key);

@@ -17,7 +17,7 @@
 char *choose_domain(int argc, char **argv, int first, int failure);
 
 /*
- * Has the domain open only meanwhile. Rates and time left are since `before`, which may be NULL.
+ * Has the domain open only meanwhile. Rates are since `before`, which may be NULL.
  * Returns a shoal_status.
  */
 int sample_take(const char *name, const json_t *before, json_t **sample);

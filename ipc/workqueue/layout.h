@@ -65,6 +65,8 @@ struct workqueue_header {
     alignas(LINE_PAIR) _Atomic uint64_t tail_hint; /* as a slot's place; never ahead of the truth */
     struct event room;
     struct lock restore_lock;
+    /* When it was created or last restored, and what was acknowledged by then. For observers. */
+    _Atomic uint64_t began, done_before;
     struct lease_cell cells[];
 };
 

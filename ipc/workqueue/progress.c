@@ -17,6 +17,7 @@
 #include "ipc/workqueue/appended.h"
 #include "ipc/workqueue/workqueue.h"
 #include "ipc/workqueue/works.h"
+#include "shm/base/clock.h"
 #include "shm/lock.h"
 
 static int by_position(const void *a, const void *b)
@@ -344,6 +345,9 @@ static int refill_and_commit(const struct object *queue, const struct workqueue_
         appended_reseal(header, front,
                         front.head + progress->pending_count - count_taken(progress));
     atomic_store(&header->first_appended, front.head);
+    store_relaxed(&header->began, clock_now());
+    store_relaxed(&header->done_before, min_u64(front.position, header->config.total) +
+                                            progress->appended_taken - count_taken(progress));
     leases_announce_return(header);
     cas128(&header->cursor, closed.position, closed.stamp, front.position, front.stamp);
     return 0;

@@ -5,6 +5,7 @@
 
 #include "ipc/workqueue/appended.h"
 #include "ipc/workqueue/works.h"
+#include "shm/base/clock.h"
 #include "shm/base/options.h"
 
 #define DEFAULT_MAX_LEASES 4096
@@ -98,6 +99,7 @@ int workqueue_build(struct object *queue, const shoal_workqueue_options *options
     header = queue->body;
     header->config = config;
     atomic_store(&header->first_appended, config.total);
+    store_relaxed(&header->began, clock_now());
     works_store(header, options);
     return 0;
 }
@@ -235,6 +237,22 @@ static void check(const struct object *queue, struct checker *checker)
     works_check(queue, &config, checker);
 }
 
+/* At the mean pace, since two looks may well see no item end, if each takes minutes. */
+static void describe_time_left(const struct workqueue_header *header,
+                               const shoal_workqueue_info *info, struct description *out)
+{
+    uint64_t began = load_relaxed(&header->began), before = load_relaxed(&header->done_before);
+    uint64_t now = clock_now();
+    double left;
+
+    if (!info->sealed || info->waiting == SHOAL_ENDLESS || info->acknowledged <= before ||
+        now < began)
+        return;
+    left = (double)(now - began) * (double)(info->waiting + info->leased) /
+           (double)(info->acknowledged - before);
+    figure_add(out, "left", SHOAL_FIGURE_NANOSECONDS, left < 0x1p63 ? (uint64_t)left : INT64_MAX);
+}
+
 static void describe(const struct object *queue, struct description *out)
 {
     struct workqueue_config config = {0};
@@ -261,6 +279,7 @@ static void describe(const struct object *queue, struct description *out)
     figure_level(out, "returned", survey.returned);
     figure_level(out, "set_aside", info.set_aside);
     figure_level(out, "unsealed", !info.sealed);
+    describe_time_left(queue->body, &info, out);
 }
 
 const struct object_kind workqueue_kind = {

@@ -123,9 +123,9 @@ static void work_on(void *turn)
         assert_ok(shoal_workqueue_ack(queue, &lease));
 }
 
-static void rates_give_the_time_left(void **state)
+static void two_looks_give_rates(void **state)
 {
-    double remaining = 0, rate = 0, left = 0, interval = 0;
+    double remaining = 0, rate = 0, interval = 0;
     turn_t *turn = shared_memory(sizeof(*turn));
     json_int_t done = 0;
 
@@ -137,15 +137,61 @@ static void rates_give_the_time_left(void **state)
 
         assert_that(clock_now() < deadline);
         assert_exit(run(SHOAL, "stat", "--json", "--interval", "0.1", "test"), 0, "");
-        assert_that(!json_unpack(tree = printed_json(), "{s:F, s:[{s:{s:I, s:F}, s:{s:F}, s?F}]}",
+        assert_that(!json_unpack(tree = printed_json(), "{s:F, s:[{s:{s:I, s:F}, s:{s:F}}]}",
                                  "interval_seconds", &interval, "objects", "figures",
                                  "acknowledged_total", &done, "remaining", &remaining, "rates",
-                                 "acknowledged_total", &rate, "seconds_left", &left));
+                                 "acknowledged_total", &rate));
         json_decref(tree);
     }
     assert_int_equal(done + (json_int_t)remaining, 1000000);
     assert_that(interval >= 0.1 && rate * interval < (double)done + 0.5);
-    assert_that(left * rate > 0.999 * remaining && left * rate < 1.001 * remaining);
+}
+
+/* The queue began between these two times, and has done one item since. */
+static void assert_time_left(uint64_t earliest, uint64_t latest, double remaining)
+{
+    double least = (double)(clock_now() - latest) / 1e9, left = 0;
+    json_t *tree;
+
+    assert_exit(run(SHOAL, "stat", "--json", "-i", "0"), 0, "");
+    assert_that(!json_unpack(tree = printed_json(), "{s:[{s:{s:F}}]}", "objects", "figures",
+                             "left_seconds", &left));
+    json_decref(tree);
+    assert_that(left >= remaining * least &&
+                left <= remaining * (double)(clock_now() - earliest) / 1e9);
+}
+
+static void acknowledge_one(shoal_workqueue *queue)
+{
+    shoal_lease lease;
+
+    assert_ok(shoal_workqueue_take(queue, 0, &lease));
+    assert_ok(shoal_workqueue_ack(queue, &lease));
+}
+
+static void time_left_needs_no_item_to_end_during_the_look(void **state)
+{
+    uint64_t earliest = clock_now(), latest;
+    shoal_workqueue *queue;
+    shoal_lease lease;
+
+    assert_ok(shoal_workqueue_open(*state, "work", SHOAL_OPTIONS(workqueue, .count = 100), &queue));
+    latest = clock_now();
+    acknowledge_one(queue);
+    assert_time_left(earliest, latest, 99);
+    await_stat("1% done, ");
+    assert_printed(" left, acknowledged 1, ");
+
+    /* What a restore brings was not done in this run. */
+    assert_ok(shoal_workqueue_take(queue, 0, &lease));
+    assert_ok(shoal_checkpoint_save(*state, sandbox_path("saved"), 1, NULL, NULL));
+    earliest = clock_now();
+    assert_ok(shoal_checkpoint_restore(*state, sandbox_path("saved"), 1, NULL, NULL));
+    latest = clock_now();
+    await_stat("1% done, acknowledged 1, ");
+    acknowledge_one(queue);
+    assert_time_left(earliest, latest, 98);
+    shoal_workqueue_close(queue);
 }
 
 static void wait_under_a_hostile_name(void *argument)
@@ -311,7 +357,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         domain_test(it_names_the_stopped_peer_and_the_holder),
         domain_test(it_finds_a_deadlock),
-        domain_test(rates_give_the_time_left),
+        domain_test(two_looks_give_rates),
+        domain_test(time_left_needs_no_item_to_end_during_the_look),
         domain_test(names_stay_text_in_every_output),
         sandbox_test(the_domain_is_chosen_or_asked_for),
         sandbox_test(top_keeps_nothing_and_ends_with_the_job),
