@@ -1,7 +1,12 @@
-# The records are of gcc's debug information; clang spells some types in other ways.
+if(SHOAL_SANITIZE OR CMAKE_CROSSCOMPILING)
+    return()
+endif()
 
-if(SHOAL_SANITIZE OR CMAKE_CROSSCOMPILING OR NOT CMAKE_C_COMPILER_ID STREQUAL "GNU" OR
-   NOT CMAKE_BUILD_TYPE MATCHES "Deb")
+shoal_add_test(abi/null LABELS full
+               COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/test_null.py" $<TARGET_FILE:shoal>)
+
+# The records are of gcc's debug information.
+if(NOT CMAKE_C_COMPILER_ID STREQUAL "GNU" OR NOT CMAKE_BUILD_TYPE MATCHES "Deb")
     return()
 endif()
 
