@@ -7,6 +7,7 @@
 
 /* Shorter waits are those of a job at work, unless they are for a peer that cannot run. */
 #define LONG_WAIT 1.0
+#define BUSY_SHARE 0.1 /* of a CPU */
 #define NEARLY_FULL 0.9
 
 void write_peer(FILE *out, const json_t *peer)
@@ -160,6 +161,35 @@ static void find_waited_for(const json_t *sample, json_t *findings)
     free(vertices);
 }
 
+/* Waits that anyone could end lead to no peer. They matter once nobody is at work to end them. */
+static void find_standstill(const json_t *sample, json_t *findings)
+{
+    const json_t *longest = NULL, *waiter = NULL;
+    struct sentence sentence;
+    json_t *peer;
+    FILE *out;
+    size_t i;
+
+    json_array_foreach(json_object_get(sample, "peers"), i, peer) {
+        const json_t *wait = chief_wait(sample, peer, false);
+
+        if (!json_object_get(peer, "cpu_share") || real_at(peer, "cpu_share") > BUSY_SHARE ||
+            !(wait || is_in_state(peer, "sleeping")))
+            return;
+        if (real_at(wait, "seconds") > real_at(longest, "seconds")) {
+            longest = wait;
+            waiter = peer;
+        }
+    }
+    if (!longest)
+        return;
+    fputs("No peer is at work; ", out = sentence_begin(&sentence));
+    write_peer(out, waiter);
+    fprintf(out, " has waited longest, %s, for ", duration_text(real_at(longest, "seconds")).text);
+    write_wait(out, sample, longest);
+    push(findings, sentence_end(&sentence));
+}
+
 static void find_in_object(const json_t *object, json_t *findings)
 {
     static const struct {
@@ -193,6 +223,8 @@ json_t *find_causes(const json_t *sample)
     size_t i;
 
     find_waited_for(sample, findings);
+    if (!json_array_size(findings))
+        find_standstill(sample, findings);
     json_array_foreach(json_object_get(sample, "objects"), i, object)
         find_in_object(object, findings);
     if (used >= NEARLY_FULL)

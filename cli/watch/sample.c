@@ -277,7 +277,7 @@ static void compare(json_t *sample, const json_t *before)
 
         if (json_object_get(row, "cpu_seconds") && json_object_get(earlier, "cpu_seconds") &&
             number_at(row, "pid") == number_at(earlier, "pid"))
-            put(row, "cpu",
+            put(row, "cpu_share",
                 json_real((real_at(row, "cpu_seconds") - real_at(earlier, "cpu_seconds")) /
                           seconds));
     }

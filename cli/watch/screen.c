@@ -136,7 +136,7 @@ static void print_peers(struct screen *screen)
         fprintf(line, "%7lld %-15s %-8s", number_at(peer, "pid"), text_at(peer, "command"),
                 text_at(peer, "state"));
         write_cell(line, peer, "node", 4, 1);
-        write_cell(line, peer, "cpu", 4, 100);
+        write_cell(line, peer, "cpu_share", 4, 100);
         fprintf(line, " %8s %9s", size_at(peer, "held_bytes").text,
                 size_at(peer, "allocated_bytes").text);
         write_cell(line, peer, "step", 8, 1);

@@ -20,14 +20,19 @@
 /* As program_run(), but the test may have children of its own. */
 #define run(...) (program_start(__VA_ARGS__), program_collect())
 
-static void await_stat(const char *words)
+static void await_stat_over(const char *interval, const char *words)
 {
     for (uint64_t deadline = clock_now() + PATIENCE; clock_now() < deadline; usleep(50000)) {
-        assert_exit(run(SHOAL, "stat", "-i", "0"), 0, "");
+        assert_exit(run(SHOAL, "stat", "-i", interval), 0, "");
         if (strstr(program.output, words))
             return;
     }
     fail_msg("'%s' never appeared in:\n%s\n", words, program.output);
+}
+
+static void await_stat(const char *words)
+{
+    await_stat_over("0", words);
 }
 
 static json_t *printed_json(void)
@@ -110,6 +115,28 @@ static void it_finds_a_deadlock(void **state)
     child_start(be_second, ranks);
     await_stat("! These wait in a circle: pid ");
     assert_int_equal(count_occurrences(program.output, "\n!"), 1);
+}
+
+static void wait_for_a_misspelt_key(void *argument)
+{
+    shoal_rendezvous *rendezvous;
+    shoal_message message;
+
+    (void)argument;
+    assert_ok(shoal_rendezvous_open(join_test_domain(), "mail", NULL, &rendezvous));
+    assert_ok(shoal_rendezvous_send(rendezvous, "grad", 4, &(shoal_message){0}, 0));
+    shoal_rendezvous_recv(rendezvous, "grads", 5, SHOAL_FOREVER, &message);
+}
+
+static void it_finds_a_standstill_that_names_nobody(void **state)
+{
+    char words[96];
+
+    (void)state;
+    snprintf(words, sizeof(words), "\n! No peer is at work; pid %d (",
+             child_start(wait_for_a_misspelt_key, NULL));
+    await_stat_over("0.2", words);
+    assert_printed("s, for a message on key 'grads' in rendezvous 'mail'.");
 }
 
 static void work_on(void *turn)
@@ -357,6 +384,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         domain_test(it_names_the_stopped_peer_and_the_holder),
         domain_test(it_finds_a_deadlock),
+        domain_test(it_finds_a_standstill_that_names_nobody),
         domain_test(two_looks_give_rates),
         domain_test(time_left_needs_no_item_to_end_during_the_look),
         domain_test(names_stay_text_in_every_output),
