@@ -114,6 +114,13 @@ static void add_peer(json_t *metrics, const json_t *sample, const json_t *domain
     json_decref(labels);
 }
 
+/* A job may use a new key for every message, and each would be new series for ever. */
+static bool is_fleeting(const json_t *part)
+{
+    return !strcmp(text_at(part, "kind"), "channel") &&
+           number_at(json_object_get(part, "figures"), "sent_total") <= 1;
+}
+
 static void add_object(json_t *metrics, const json_t *domain, const json_t *object)
 {
     bool named = *text_at(object, "name");
@@ -127,7 +134,8 @@ static void add_object(json_t *metrics, const json_t *domain, const json_t *obje
     json_array_foreach(json_object_get(object, "parts"), i, part) {
         json_t *all = labelled(labels, "part", json_object_get(part, "part"));
 
-        add_figures(metrics, text_at(part, "kind"), all, part);
+        if (!is_fleeting(part))
+            add_figures(metrics, text_at(part, "kind"), all, part);
         json_decref(all);
     }
     json_decref(with_kind);

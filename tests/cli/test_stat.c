@@ -230,7 +230,9 @@ static void wait_under_a_hostile_name(void *argument)
     prctl(PR_SET_NAME, ") R \n\033[2J\"\xff");
     assert_ok(shoal_rendezvous_open(join_test_domain(), HOSTILE, NULL, &rendezvous));
     assert_ok(shoal_rendezvous_send(rendezvous, "\0\xff", 2, &(shoal_message){0}, 0));
-    assert_ok(shoal_rendezvous_send(rendezvous, HOSTILE, strlen(HOSTILE), &(shoal_message){0}, 0));
+    for (int i = 0; i < 2; i++)
+        assert_ok(
+            shoal_rendezvous_send(rendezvous, HOSTILE, strlen(HOSTILE), &(shoal_message){0}, 0));
     shoal_rendezvous_recv(rendezvous, "\033k", 2, SHOAL_FOREVER, &message);
 }
 
@@ -283,7 +285,8 @@ static void names_stay_text_in_every_output(void **state)
     assert_no_control_codes();
     assert_prometheus_grammar();
     assert_printed("# TYPE shoal_rendezvous_sent_total counter\nshoal_rendezvous_sent_total{domain="
-                   "\"test\",name=\"a\\\"b\\\\c\\n\\\\x1b[2J\\\\xc2\\\\x9b}\"} 2\n");
+                   "\"test\",name=\"a\\\"b\\\\c\\n\\\\x1b[2J\\\\xc2\\\\x9b}\"} 3\n");
+    assert_int_equal(count_occurrences(program.output, "\nshoal_channel_depth{"), 1);
     assert_int_equal(count_occurrences(program.output, "\nshoal_ring_depth{"), 2);
 }
 
