@@ -155,6 +155,7 @@ static int watch(struct top *top)
         int rc;
 
         if (!top->on_screen) {
+            puts(text_at(top->sample, "time"));
             print_screen(stdout, top->sample, 0);
             putchar('\n');
         }

@@ -302,6 +302,8 @@ static int look(shoal_domain *domain, json_t *sample)
 
     if (rc)
         return rc;
+    put(sample, "version", json_string(shoal_version()));
+    put(sample, "time", json_string(date_text().text));
     put(sample, "domain", text_json(shoal_domain_name(domain)));
     put(sample, "figures", stats_json(&stats));
     put(sample, "peers", json_array());

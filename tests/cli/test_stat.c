@@ -308,7 +308,7 @@ static void the_domain_is_chosen_or_asked_for(void **state)
     assert_exit(run(SHOAL, "top", "-i", "0", "test-1"), 2, "--interval");
     assert_exit(run(SHOAL, "top", "-n", "0", "test-1"), 2, "--count");
     assert_exit(run(SHOAL, "top", "-n", "2", "-i", "0.05", "test-1"), 0, "");
-    assert_int_equal(count_occurrences(program.output, "test-1: peers 1"), 2);
+    assert_int_equal(count_occurrences(program.output, "Z\ntest-1: peers 1"), 2);
     shoal_domain_close(one);
     shoal_domain_close(other);
 }
