@@ -65,6 +65,7 @@ struct result {
 struct group {
     shoal_wait_mode wait;
     size_t size;
+    double off_cpu[2]; /* the share of the time for which each process did not run */
     struct result results[TRANSPORTS];
 };
 
@@ -73,6 +74,7 @@ struct host {
     int cpus, nodes;
     int pair_nodes[2];
     double load;       /* the load average before the run */
+    double lost_share; /* the most of its CPU that a spinning process lost to others; or NAN */
     double clock_cost; /* of one reading, which each sample includes */
 };
 

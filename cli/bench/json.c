@@ -45,9 +45,9 @@ static json_t *matrix_json(const struct plan *plan, const double *time)
 
 static json_t *host_json(const struct host *host)
 {
-    return json_pack("{ss ss si si sf sf}", "processor", host->processor, "system", host->system,
-                     "cpus", host->cpus, "nodes", host->nodes, "load", host->load, "clock_ns",
-                     host->clock_cost);
+    return json_pack("{ss ss si si sf so sf}", "processor", host->processor, "system", host->system,
+                     "cpus", host->cpus, "nodes", host->nodes, "load", host->load, "lost_share",
+                     figure(host->lost_share), "clock_ns", host->clock_cost);
 }
 
 static json_t *settings_json(const struct plan *plan, const struct host *host)

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cli/bench/link.h"
@@ -224,6 +225,15 @@ static void take_turn(struct tally *tally, double seconds, double rate)
         exchange_stream(tally, seconds * STREAM_SHARE);
 }
 
+/* The time for which this process has not run, from no particular start. */
+static uint64_t time_off_cpu(void)
+{
+    struct timespec used;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return nanoseconds_now() - SHOAL_SECONDS(used.tv_sec) - used.tv_nsec;
+}
+
 static void measure_group(const struct side *side, void *context)
 {
     const struct run *run = context;
@@ -233,6 +243,7 @@ static void measure_group(const struct side *side, void *context)
     struct tally *tallies[TRANSPORTS] = {0};
     /* A break in a fixed rate would forgive the backlog. */
     int turns = plan->rate > 0 ? 1 : TURNS;
+    uint64_t began, lost;
     char what[256];
 
     snprintf(what, sizeof(what), "%s, %s", wait_text(group->wait), size_text(group->size).chars);
@@ -245,6 +256,8 @@ static void measure_group(const struct side *side, void *context)
             tally_clear(tallies[id]);
         }
     }
+    began = nanoseconds_now();
+    lost = time_off_cpu();
     for (int step = 0; step < turns * TRANSPORTS; step++) {
         double done = (double)step / (turns * TRANSPORTS);
 
@@ -254,6 +267,8 @@ static void measure_group(const struct side *side, void *context)
             show_progress(plan, what, ((double)index + done) / (double)groups, false);
         take_turn(tallies[step % TRANSPORTS], plan->seconds / turns, plan->rate);
     }
+    group->off_cpu[side->rank] =
+        fmax(0, (double)(int64_t)(time_off_cpu() - lost) / (double)(nanoseconds_now() - began));
     for (int id = 0; id < TRANSPORTS; id++)
         if (tallies[id] && side->rank == 0)
             tally_report(tallies[id], &group->results[id]);
@@ -299,12 +314,16 @@ const struct results *measure(const struct plan *plan,
 
     host_describe(plan, &results->host);
     results->host.clock_cost = clock_cost();
+    results->host.lost_share = NAN;
     while (results->group_count < plan->wait_count * plan->size_count) {
         struct group *group = &results->groups[results->group_count];
 
         group->wait = plan->waits[results->group_count / plan->size_count];
         group->size = plan->sizes[results->group_count % plan->size_count];
         pair_run(plan->pair, measure_group, &run);
+        if (group->wait == SHOAL_WAIT_SPIN)
+            results->host.lost_share =
+                fmax(results->host.lost_share, fmax(group->off_cpu[0], group->off_cpu[1]));
         results->group_count++;
         clear_progress(plan);
         if (finished)

@@ -68,6 +68,8 @@ static void print_facts(FILE *out, const struct plan *plan, const struct results
         print_fact(out, "Payloads", payload_text(plan));
         print_fact(out, "Round trips", pace_text(plan).chars);
     }
+    if (*disturbance_text(host).chars)
+        print_fact(out, "Warning", disturbance_text(host).chars);
     fputs("</dl>\n", out);
 }
 

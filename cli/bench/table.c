@@ -53,8 +53,11 @@ void table_print_latest(const struct plan *plan, const struct results *results)
 
 void table_print_end(const struct plan *plan, const struct results *results)
 {
+    struct text warning = disturbance_text(&results->host);
     const double *time = results->matrix;
 
+    if (*warning.chars)
+        printf("\n%s\n", warning.chars);
     if (!plan->cpu_count)
         return;
     if (!results->group_count)

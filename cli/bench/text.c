@@ -77,6 +77,18 @@ const char *wait_text(shoal_wait_mode wait)
     return texts[wait];
 }
 
+struct text disturbance_text(const struct host *host)
+{
+    struct text text = {""};
+
+    if (host->lost_share > 0.05)
+        snprintf(text.chars, sizeof(text),
+                 "Other work took up to %.0f%% of a measuring CPU, so tails and streams understate "
+                 "this host",
+                 100 * host->lost_share);
+    return text;
+}
+
 bool fell_behind(const struct result *result)
 {
     return result->unsent * 100 > result->samples;

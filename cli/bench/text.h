@@ -18,5 +18,8 @@ struct text pace_text(const struct plan *plan);
 const char *payload_text(const struct plan *plan);
 const char *wait_text(shoal_wait_mode wait);
 
+/* A warning if other work took enough of the two CPUs to matter; or else empty. */
+struct text disturbance_text(const struct host *host);
+
 /* Whether enough of a fixed rate's trips went unsent to matter. */
 bool fell_behind(const struct result *result);

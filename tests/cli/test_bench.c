@@ -118,6 +118,27 @@ static void the_table_and_the_report_have_each_row(void **state)
     assert_null(strstr(program.output, "//"));
 }
 
+static void hog(void *cpu)
+{
+    assert_ok(shoal_numa_pin_cpu(*(int *)cpu));
+    for (;;)
+        continue;
+}
+
+static void a_rival_for_the_cpu_is_reported(void **state)
+{
+    char list[32];
+
+    (void)state;
+    if (cpu_count < 2)
+        skip();
+    snprintf(list, sizeof(list), "%d,%d", cpus[0], cpus[1]);
+    child_start(hog, &cpus[1]);
+    program_start(SHOAL, "bench", "ring", "--sizes=8", "--wait=spin", "--cpus", list);
+    assert_exit(program_collect(), 0, "");
+    assert_printed("\nOther work took up to ");
+}
+
 static void the_matrix_has_the_chosen_cpus(void **state)
 {
     json_t *all;
@@ -235,6 +256,7 @@ int main(void)
         sandbox_test(every_transport_carries_every_byte),
         sandbox_test(a_fixed_rate_counts_every_trip_that_was_due),
         sandbox_test(the_table_and_the_report_have_each_row),
+        sandbox_test(a_rival_for_the_cpu_is_reported),
         sandbox_test(the_matrix_has_the_chosen_cpus),
         sandbox_test(on_one_cpu_it_only_sleeps),
         sandbox_test(mistakes_are_refused_before_the_run),
