@@ -6,7 +6,7 @@
 
 extern const struct contender ring_rtt, tensor_rtt, spsc, spsc_burst, mpmc, rendezvous,
     rendezvous_fresh, workqueue, allreduce, allreduce_private, recovery;
-extern const struct contender crowd, crowd_of_two, tenfold, onefold;
+extern const struct contender crowd, crowd_of_two, tenfold, onefold, watched, unwatched;
 extern const struct contender predict, socket_predict;
 extern const struct contender table_lookup, table_insert, table_scaling;
 extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
@@ -156,6 +156,9 @@ const struct match matches[] = {
     MATCH(tenfold, "tensors", LATENCY, "shoal", onefold, .variant = TENSORS),
     MATCH(tenfold, "objects", LATENCY, "shoal", onefold, .variant = OBJECTS),
     MATCH(tenfold, "peers", LATENCY, "shoal", onefold, .variant = PEERS),
+    MATCH(watched, "spare core", THROUGHPUT, "shoal", unwatched, .variant = SPARE_CORE),
+    MATCH(watched, "busy core", THROUGHPUT, "shoal", unwatched, .variant = BUSY_CORE,
+          .items = 100000, .pairs = 21),
 };
 
 const size_t match_count = ARRAY_SIZE(matches);

@@ -12,3 +12,9 @@ enum population {
     OBJECTS,
     PEERS
 };
+
+/* Where the observer of `watched` runs. */
+enum watching {
+    SPARE_CORE,
+    BUSY_CORE,
+};
