@@ -123,39 +123,6 @@ static int add_target(struct load *load, const shoal_checkpoint *checkpoint,
     return find_object(load, target);
 }
 
-/* A tensor's `source` is free while reading. */
-static void mark_wanted(struct target *target)
-{
-    for (size_t i = 0; target->fate != SPARED && i < target->source_count; i++)
-        for (size_t part = 0; part < target->sources[i].record->part_count; part++)
-            target->sources[i].record->parts[part].tensor.source = target;
-}
-
-/* Nobody else sees these until the object is made. One that has no room is left to create(). */
-static int make_tensors(const struct load *load, struct target *target)
-{
-    const shoal_tensor_options *options =
-        SHOAL_OPTIONS(tensor, .placement = load->options->placement);
-    struct source *source = target->sources;
-
-    if (target->fate != MISSING || !target->saved->keeps)
-        return 0;
-    if (!(source->tensors = calloc(source->record->part_count + 1, sizeof(*source->tensors))))
-        return fail_no_heap();
-    for (size_t i = 0; i < source->record->part_count; i++) {
-        struct part *part = &source->record->parts[i];
-        shoal_tensor_info *info = &part->tensor.info;
-        shoal_tensor tensor;
-
-        if (target->saved->keeps(source, part->name) &&
-            !shoal_tensor_alloc(load->domain, info->dtype, info->ndim, info->shape, options,
-                                &tensor) &&
-            !tensor_ref(heap_of(load->domain), tensor, &source->tensors[i]))
-            info->data = hold_data(heap_of(load->domain), source->tensors[i]);
-    }
-    return 0;
-}
-
 static void release_tensors(const struct load *load, const struct source *source)
 {
     for (size_t i = 0; source->tensors && i < source->record->part_count; i++)
@@ -164,65 +131,92 @@ static void release_tensors(const struct load *load, const struct source *source
     free(source->tensors);
 }
 
-static int land(void *context, const struct file_tensor *tensor, uint64_t offset, size_t size,
-                const void *bytes)
+static bool will_keep(const struct target *target, const struct part *part)
 {
-    (void)context;
-    memcpy((uint8_t *)tensor->info.data + offset, bytes, size);
+    return target->sources->tensors && target->saved->keeps(target->sources, part->name);
+}
+
+static const struct part *part_of(const struct file_tensor *tensor)
+{
+    return (const void *)((const char *)tensor - offsetof(struct part, tensor));
+}
+
+/* A tensor's `source` is free while reading, and names its target. Adds the room that is needed. */
+static int mark_wanted(struct target *target, uint64_t *room)
+{
+    struct source *whole = target->sources;
+
+    if (target->fate == MISSING && target->saved->keeps &&
+        !(whole->tensors = calloc(whole->record->part_count + 1, sizeof(*whole->tensors))))
+        return fail_no_heap();
+    for (const struct source *source = whole; target->fate != SPARED && source;
+         source = source->next)
+        for (size_t i = 0; i < source->record->part_count; i++) {
+            struct part *part = &source->record->parts[i];
+
+            part->tensor.source = target;
+            *room += will_keep(target, part) ? 0 : stage_room(&part->tensor);
+        }
     return 0;
 }
 
-static bool fits_stage(const struct file_tensor *tensor, uint64_t room)
+/* Nobody else sees a new tensor until its object is made. If it has no room, create() will say. */
+static void *place(void *context, struct file_tensor *tensor)
 {
-    return room && tensor->source && !tensor->info.data &&
-           tensor->offset + tensor->info.bytes <= room;
+    const struct load *load = context;
+    const struct source *whole = ((struct target *)tensor->source)->sources;
+    shoal_tensor_info *info = &tensor->info;
+    shoal_tensor made;
+    hold_ref *hold;
+
+    if (info->data)
+        return info->data;
+    hold = &whole->tensors[part_of(tensor) - whole->record->parts];
+    if (!shoal_tensor_alloc(load->domain, info->dtype, info->ndim, info->shape,
+                            SHOAL_OPTIONS(tensor, .placement = load->options->placement), &made) &&
+        !tensor_ref(heap_of(load->domain), made, hold))
+        info->data = hold_data(heap_of(load->domain), *hold);
+    return info->data;
+}
+
+static bool finds_place(struct load *load, struct file_tensor *tensor)
+{
+    return tensor->source && (will_keep(tensor->source, part_of(tensor)) ||
+                              (tensor->info.data = stage_take(&load->stage, tensor)));
 }
 
 /*
  * Verifies each run of wanted tensors, in memory of their own or else in the stage. What has
- * neither stays in the page cache, from where it is read again; new private memory costs as much as
- * that.
+ * neither stays in the page cache, from where it is read again.
  */
-static int stage_file(shoal_checkpoint *file, uint8_t *image, uint64_t room)
+static int stage_file(struct load *load, shoal_checkpoint *file)
 {
     struct file_tensor **tensors = file->manifest.tensors;
     size_t count = file->manifest.tensor_count;
     int rc = 0;
 
-    for (size_t first = 0, end = 0; !rc && first < count; first = end) {
-        if (tensors[first]->info.data) {
-            while (end < count && tensors[end]->info.data)
-                end++;
-            rc = checkpoint_scan(file, first, end - first, land, NULL);
-        } else if (fits_stage(tensors[first], room)) {
-            for (; end < count && fits_stage(tensors[end], room); end++)
-                tensors[end]->info.data = image + tensors[end]->offset;
-            rc = checkpoint_read_image(file, first, end - first, image);
-        } else if (tensors[end++]->source) {
-            rc = checkpoint_read(file, tensors[first], NULL);
-        }
+    for (size_t first = 0, end; !rc && first < count; first = end + 1) {
+        for (end = first; end < count && finds_place(load, tensors[end]);)
+            end++;
+        rc = checkpoint_read_run(file, first, end - first, place, load);
+        if (!rc && end < count && tensors[end]->source)
+            rc = checkpoint_read(file, tensors[end], NULL);
     }
     return rc;
 }
 
 static int stage_chain(struct load *load, shoal_checkpoint *checkpoint)
 {
-    struct snapshot *stage = &load->stage;
-    uint64_t used = 0;
+    uint64_t room = 0;
     int rc;
 
-    if (!atomic_load(&journal_of(load->domain)->kept.serial))
-        snapshot_join_to_write(load->domain, stage);
-    for (struct target *target = load->targets; target->saved; target++) {
-        mark_wanted(target);
-        if ((rc = make_tensors(load, target)))
+    for (struct target *target = load->targets; target->saved; target++)
+        if ((rc = mark_wanted(target, &room)))
             return rc;
-    }
-    for (shoal_checkpoint *file = checkpoint; file; file = file->base) {
-        if ((rc = stage_file(file, stage->data ? stage->data + used : NULL, stage->size - used)))
+    stage_open(&load->stage, load->domain, room);
+    for (shoal_checkpoint *file = checkpoint; file; file = file->base)
+        if ((rc = stage_file(load, file)))
             return file == checkpoint ? rc : fail_within(rc, "its base '%s'", file->path);
-        used = min_u64(used + align_up(file->bytes - file->data_offset, LAYOUT_PAGE), stage->size);
-    }
     return 0;
 }
 
@@ -308,6 +302,6 @@ void load_clear(struct load *load)
         free(load->targets[i].sources);
     }
     free(load->targets);
-    snapshot_close(&load->stage);
+    stage_close(&load->stage);
     *load = (struct load){.domain = load->domain, .options = load->options};
 }

@@ -3,7 +3,7 @@
 
 #include "ipc/checkpoint/file/reader.h"
 #include "ipc/checkpoint/kinds.h"
-#include "ipc/checkpoint/snapshot.h"
+#include "ipc/checkpoint/stage.h"
 
 /* Zeroed but for the first two, it is empty. */
 struct load {
@@ -11,9 +11,9 @@ struct load {
     const shoal_restore_options *options;
     struct target *targets;
     size_t target_count;
-    struct snapshot stage; /* holds verified data, if it is idle */
-    uint64_t objects;      /* that load_apply() restored */
-    bool overwriting;      /* it has begun to */
+    struct stage stage;
+    uint64_t objects; /* that load_apply() restored */
+    bool overwriting; /* it has begun to */
 };
 
 /*

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "ipc/checkpoint/file/scratch.h"
 #include "ipc/checkpoint/file/write.h"
 #include "shm/base/file.h"
 
@@ -38,12 +38,10 @@ bool ahead_open(struct ahead *ahead, int fd, uint64_t start, uint64_t end)
     };
     if (ahead->fd < 0)
         return false;
-    ahead->memory = aligned_alloc(2 * MiB, MEMORY_BYTES);
-    if (ahead->memory && !io_uring_queue_init(AHEAD_DEPTH, &ahead->ring, 0)) {
-        madvise(ahead->memory, MEMORY_BYTES, MADV_HUGEPAGE);
+    ahead->memory = scratch_map(MEMORY_BYTES);
+    if (ahead->memory && !io_uring_queue_init(AHEAD_DEPTH, &ahead->ring, 0))
         return true;
-    }
-    free(ahead->memory);
+    scratch_unmap(ahead->memory, MEMORY_BYTES);
     close(ahead->fd);
     return false;
 }
@@ -94,15 +92,12 @@ const uint8_t *ahead_get(struct ahead *ahead, uint64_t offset, size_t *size)
     return ahead->memory + slot * AHEAD_CHUNK + within;
 }
 
+/* A read that is still in flight keeps its pages, and nobody else is given them. */
 void ahead_close(struct ahead *ahead)
 {
-    bool idle = true;
-
     for (size_t slot = 0; slot < AHEAD_DEPTH; slot++)
-        idle &= await(ahead, slot);
+        await(ahead, slot);
     io_uring_queue_exit(&ahead->ring);
     close(ahead->fd);
-    /* Better lost than handed out again while the kernel may still write to it. */
-    if (idle)
-        free(ahead->memory);
+    scratch_unmap(ahead->memory, MEMORY_BYTES);
 }

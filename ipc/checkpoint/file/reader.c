@@ -11,6 +11,7 @@
 #include <xxhash.h>
 
 #include "ipc/checkpoint/file/ahead.h"
+#include "shm/base/copy.h"
 
 /* Small enough to be hashed while it is still in the cache. */
 #define SLICE_BYTES (128 * KiB)
@@ -48,17 +49,16 @@ const struct record *checkpoint_find(const shoal_checkpoint *checkpoint, const c
 /* One pass over tensors that follow each other in a file. */
 struct pass {
     const shoal_checkpoint *file;
-    struct ahead *ahead; /* or NULL */
+    struct ahead ahead;
+    bool reads_ahead;
     uint8_t *scratch;
-    read_consumer *consume;
-    void *context;
 };
 
 /* Up to `*size` bytes, wherever they could be had soonest; that may be `into`. */
 static int fetch(struct pass *pass, uint64_t offset, uint8_t *into, size_t *size,
                  const uint8_t **bytes)
 {
-    if (pass->ahead && (*bytes = ahead_get(pass->ahead, offset, size)))
+    if (pass->reads_ahead && (*bytes = ahead_get(&pass->ahead, offset, size)))
         return 0;
     if (!into && !pass->scratch && !(pass->scratch = aligned_alloc(CACHE_LINE, SLICE_BYTES)))
         return fail_no_heap();
@@ -86,9 +86,7 @@ static int read_tensor(struct pass *pass, const struct file_tensor *tensor, uint
         if (checked)
             XXH3_64bits_update(&hash, bytes, size);
         if (into && into != bytes)
-            memcpy(into, bytes, size);
-        if (pass->consume && (rc = pass->consume(pass->context, tensor, done, size, bytes)))
-            return rc;
+            copy_past_cache(into, bytes, size);
     }
     if (checked && XXH3_64bits_digest(&hash) != tensor->checksum)
         return fail(SHOAL_ERR_CORRUPT, "tensor '%s' is damaged: its checksum does not match",
@@ -96,53 +94,45 @@ static int read_tensor(struct pass *pass, const struct file_tensor *tensor, uint
     return 0;
 }
 
-/* `data`, unless NULL, gets the tensors end to end. */
-static int read_run(struct pass pass, const struct file_tensor *const *tensors, size_t count,
-                    uint8_t *data, bool past_cache)
+static void read_ahead(struct pass *pass, const struct file_tensor *first,
+                       const struct file_tensor *last)
 {
-    uint64_t first = count ? tensors[0]->offset : 0;
-    uint64_t end = count ? tensors[count - 1]->offset + tensors[count - 1]->info.bytes : 0;
-    struct ahead ahead;
-    int rc = 0;
+    uint64_t start = pass->file->data_offset;
 
-    if (past_cache && ahead_open(&ahead, pass.file->fd, pass.file->data_offset + first,
-                                 pass.file->data_offset + end))
-        pass.ahead = &ahead;
-    for (size_t i = 0; !rc && i < count; i++)
-        rc = read_tensor(&pass, tensors[i], data ? data + (tensors[i]->offset - first) : NULL);
-    if (pass.ahead)
-        ahead_close(&ahead);
-    free(pass.scratch);
-    return rc;
+    pass->reads_ahead = ahead_open(&pass->ahead, pass->file->fd, start + first->offset,
+                                   start + last->offset + last->info.bytes);
 }
 
-static const struct file_tensor *const *tensors_from(const shoal_checkpoint *file, size_t first)
+static int end_pass(struct pass *pass, int status)
 {
-    return file->manifest.tensors ? (const void *)(file->manifest.tensors + first) : NULL;
+    if (pass->reads_ahead)
+        ahead_close(&pass->ahead);
+    free(pass->scratch);
+    return status;
 }
 
 int checkpoint_read(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,
                     void *data)
 {
-    return read_run((struct pass){.file = checkpoint}, &tensor, 1, data, data != NULL);
+    struct pass pass = {.file = checkpoint};
+
+    if (data)
+        read_ahead(&pass, tensor, tensor);
+    return end_pass(&pass, read_tensor(&pass, tensor, data));
 }
 
-int checkpoint_read_image(const shoal_checkpoint *checkpoint, size_t first, size_t count,
-                          void *image)
+int checkpoint_read_run(const shoal_checkpoint *checkpoint, size_t first, size_t count,
+                        tensor_placer *place, void *context)
 {
-    const struct file_tensor *const *tensors = tensors_from(checkpoint, first);
+    struct file_tensor **tensors = checkpoint->manifest.tensors;
+    struct pass pass = {.file = checkpoint};
+    int rc = 0;
 
-    if (!count)
-        return 0;
-    return read_run((struct pass){.file = checkpoint}, tensors, count,
-                    (uint8_t *)image + tensors[0]->offset, true);
-}
-
-int checkpoint_scan(const shoal_checkpoint *checkpoint, size_t first, size_t count,
-                    read_consumer *consume, void *context)
-{
-    return read_run((struct pass){.file = checkpoint, .consume = consume, .context = context},
-                    tensors_from(checkpoint, first), count, NULL, true);
+    if (count)
+        read_ahead(&pass, tensors[first], tensors[first + count - 1]);
+    for (size_t i = first; !rc && i < first + count; i++)
+        rc = read_tensor(&pass, tensors[i], place ? place(context, tensors[i]) : NULL);
+    return end_pass(&pass, rc);
 }
 
 int checkpoint_copy(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,
@@ -159,5 +149,5 @@ int checkpoint_copy(const shoal_checkpoint *checkpoint, const struct file_tensor
 
 int checkpoint_verify(const shoal_checkpoint *checkpoint)
 {
-    return checkpoint_scan(checkpoint, 0, checkpoint->manifest.tensor_count, NULL, NULL);
+    return checkpoint_read_run(checkpoint, 0, checkpoint->manifest.tensor_count, NULL, NULL);
 }

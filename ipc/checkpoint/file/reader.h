@@ -42,18 +42,12 @@ const struct record *checkpoint_find(const shoal_checkpoint *checkpoint, const c
 int checkpoint_read(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,
                     void *data);
 
-/* The same for `count` of `manifest.tensors`, each to its offset in `image`; faster than one by
- * one. */
-int checkpoint_read_image(const shoal_checkpoint *checkpoint, size_t first, size_t count,
-                          void *image);
+/* Where a tensor goes, or NULL only to verify it. It is asked while the disk reads on. */
+typedef void *tensor_placer(void *context, struct file_tensor *tensor);
 
-/* Gets consecutive bytes of a tensor, whose checksum is compared only after the last. */
-typedef int read_consumer(void *context, const struct file_tensor *tensor, uint64_t offset,
-                          size_t size, const void *bytes);
-
-/* The same, for a consumer that puts the bytes wherever it likes. NULL only verifies. */
-int checkpoint_scan(const shoal_checkpoint *checkpoint, size_t first, size_t count,
-                    read_consumer *consume, void *context);
+/* The same for `count` of `manifest.tensors`, past the page cache if they are large. */
+int checkpoint_read_run(const shoal_checkpoint *checkpoint, size_t first, size_t count,
+                        tensor_placer *place, void *context);
 
 /* Some bytes of a tensor that has been verified; they are not checked again. */
 int checkpoint_copy(const shoal_checkpoint *checkpoint, const struct file_tensor *tensor,

@@ -229,6 +229,11 @@ static int pull(void *context, const struct file_tensor *tensor, uint64_t offset
     return 0;
 }
 
+static void *at_its_offset(void *image, struct file_tensor *tensor)
+{
+    return (char *)image + tensor->offset;
+}
+
 static void an_image_is_written_and_read_as_it_is(void **state)
 {
     struct manifest manifest = {0};
@@ -252,8 +257,8 @@ static void an_image_is_written_and_read_as_it_is(void **state)
     assert_that(watcher.reports > 10 && watcher.last.written == bytes &&
                 watcher.last.total == bytes);
     assert_ok(shoal_checkpoint_open(FOLDER, 1, &checkpoint));
-    assert_ok(checkpoint_read_image(checkpoint, 3, ARRAY_SIZE(elements) - 3, again));
-    assert_ok(checkpoint_read_image(checkpoint, 0, 3, again));
+    assert_ok(checkpoint_read_run(checkpoint, 3, ARRAY_SIZE(elements) - 3, at_its_offset, again));
+    assert_ok(checkpoint_read_run(checkpoint, 0, 3, at_its_offset, again));
     assert_that(!memcmp(again, image, bytes));
     assert_assortment();
     shoal_checkpoint_close(checkpoint);
