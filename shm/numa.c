@@ -98,7 +98,7 @@ int shoal_numa_current_node(void)
     return getcpu(&cpu, &node) || node >= SHOAL_MAX_NODES ? 0 : (int)node;
 }
 
-int numa_local_place(void)
+static int numa_local_place(void)
 {
     return numa_sole_node >= 0 ? numa_sole_node : topology.nearest[shoal_numa_current_node()];
 }

@@ -15,8 +15,6 @@ extern int numa_sole_node;
 /* Must have been called before the rest. */
 void numa_init(void);
 
-int numa_local_place(void);
-
 /* Returns a place, or a negative status. */
 int numa_resolve(shoal_placement placement);
 

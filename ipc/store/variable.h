@@ -17,9 +17,6 @@ bool variable_is_saved(const struct object *variable);
 /* A handle on a pinned variable, to be closed. SHOAL_ERR_NOT_FOUND if it has been deleted. */
 int variable_adopt(const struct object *object, shoal_variable **variable);
 
-/* `data` is NULL if the plane has several shards. */
-shoal_tensor_info variable_plane(const shoal_variable *variable, uint32_t plane);
-
 /* `first` and `count` are in elements, and within the plane. */
 void variable_copy_out(const shoal_variable *variable, uint32_t plane, uint64_t first,
                        uint64_t count, void *to);

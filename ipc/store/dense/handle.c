@@ -245,7 +245,8 @@ bool variable_is_saved(const struct object *variable)
     return ((const struct variable_body *)variable->body)->saved;
 }
 
-shoal_tensor_info variable_plane(const shoal_variable *variable, uint32_t plane)
+/* `data` is NULL if the plane has several shards. */
+static shoal_tensor_info variable_plane(const shoal_variable *variable, uint32_t plane)
 {
     const struct plane *chosen = &variable->planes[plane];
     shoal_tensor_info info = layout_info(&chosen->layout);
