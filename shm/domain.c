@@ -28,7 +28,6 @@ shoal_domain domain_table[SHOAL_MAX_DOMAINS];
  * would keep a dead parent looking alive. Never held across a wait or a call into the allocator.
  */
 static pthread_mutex_t fork_guard = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t process_is_set_up = PTHREAD_ONCE_INIT;
 static uint64_t attachments;
 
 static void guard_enter(void)
@@ -56,9 +55,9 @@ static void disown_after_fork(void)
     guard_leave();
 }
 
-static void set_up_process(void)
+/* Not at first use: a fork() that another thread has begun passes over a handler added since. */
+AT_LOAD static void watch_forks(void)
 {
-    numa_init();
     pthread_atfork(guard_enter, guard_leave, disown_after_fork);
 }
 
@@ -180,7 +179,7 @@ int domain_open(const char *name, const shoal_domain_options *given,
     if (options.observe)
         options.mode = SHOAL_JOIN;
 
-    pthread_once(&process_is_set_up, set_up_process);
+    numa_init();
     if (!(domain = take_slot()))
         return fail(SHOAL_ERR_LIMIT, "the process has its limit of %d domains open or inherited",
                     SHOAL_MAX_DOMAINS);
@@ -238,7 +237,6 @@ int shoal_domain_remove(const char *name, bool dry_run, uint64_t *bytes)
 
     if (!name)
         return fail_null("the name");
-    pthread_once(&process_is_set_up, set_up_process);
     if (!(rc = namefile_locate(&domain, name, false))) {
         guard_enter();
         rc = namefile_remove_dead(&domain, &size);

@@ -17,7 +17,7 @@ static void empty_lines(void)
     }
 }
 
-static void set_up_lines(void)
+AT_LOAD static void set_up_lines(void)
 {
     empty_lines();
     pthread_atfork(NULL, NULL, empty_lines);
@@ -119,11 +119,9 @@ int receive_read_options(shoal_recv_options *options, const shoal_recv_options *
 
 void receive_begin(struct receive *receive)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     const shoal_token *token = receive->request.options->token;
     struct line *line;
 
-    pthread_once(&once, set_up_lines);
     receive->token_id = token ? token->id : 0;
     receive->status = WAITING;
     line = lock_line(receive);

@@ -17,6 +17,8 @@
 #define HOT_INLINE static inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
+/* Runs before a program's own constructors, even if the library is linked statically. */
+#define AT_LOAD __attribute__((constructor(101)))
 #define PRINTF(fmt, args) __attribute__((format(printf, fmt, args)))
 
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))

@@ -236,17 +236,15 @@ static void disown_after_fork(void)
     guard_leave();
 }
 
-static void watch_forks(void)
+AT_LOAD static void watch_forks(void)
 {
     pthread_atfork(guard_enter, guard_leave, disown_after_fork);
 }
 
 static int enter_directory(struct draft *draft, const char *path)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     int rc;
 
-    pthread_once(&once, watch_forks);
     guard_enter();
     if (!(rc = directory_open(path, &draft->directory))) {
         draft->next = drafts;
