@@ -4,6 +4,9 @@
 for ever, and 0 tries once.
 """
 
+# No call imports anything later, but for torch: a child that is forked while another thread is
+# importing a module waits for ever when it imports the same.
+from shoal import _message as _message
 from shoal import admit, init, partition
 from shoal._checkpoint import Checkpoint, CheckpointEntry, list_checkpoints
 from shoal._domain import Domain, DomainStats, open

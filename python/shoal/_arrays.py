@@ -1,14 +1,12 @@
 """Turns what callers give the store into the contiguous arrays that the extension takes."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+import numpy
+from numpy.typing import NDArray
 
 from shoal._errors import DtypeError, ShapeError
 from shoal._types import Array
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _ONLY_IN_DLPACK = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
@@ -18,8 +16,6 @@ def _is_torch(value: object) -> bool:
 
 
 def _as_numpy(value: Any) -> NDArray[Any]:
-    import numpy
-
     if _is_torch(value):
         narrow = value.is_floating_point() and value.element_size() < 4
         value = (value.float() if narrow else value).numpy(force=True)
@@ -36,8 +32,6 @@ def integers(value: Array, what: str = "keys") -> NDArray[Any]:
 
 def elements(value: Array, dtype: str, shape: tuple[int, ...] | None, what: str) -> Array:
     """As `dtype`. A number is repeated to fill `shape`, which anything else must have."""
-    import numpy
-
     array: Any
     if dtype in _ONLY_IN_DLPACK:
         if not hasattr(value, "__dlpack__"):
@@ -58,8 +52,6 @@ def elements(value: Array, dtype: str, shape: tuple[int, ...] | None, what: str)
 
 def result(out: Array | None, dtype: str, shape: tuple[int, ...]) -> Any:
     """The caller's array, or a new one."""
-    import numpy
-
     if out is not None:
         return _checked(out, shape, "out")
     if dtype in _ONLY_IN_DLPACK:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy
+
 from shoal import _native
 from shoal._errors import DtypeError, NotFoundError, StaleError
 from shoal._handle import Handle
@@ -85,8 +87,6 @@ class Checkpoint(_native.Checkpoint, Handle):
         """Reads and verifies a tensor, into `out` or a new NumPy array, and returns that."""
         key = os.fsencode(name), os.fsencode(part)
         if out is None and (entry := self._entries.get(key)):
-            import numpy
-
             if entry.dtype.startswith(("bfloat", "float8")):
                 raise DtypeError(f"NumPy has no {entry.dtype}: read {entry.key!r} with `out`")
             out = numpy.empty(entry.shape, entry.dtype)

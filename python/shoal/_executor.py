@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from shoal import _native
 from shoal._errors import InvalidError
 from shoal._graph import Graph
-from shoal._handle import Object
+from shoal._handle import Object, cached_property
 from shoal._serving import Member, Part, Pending, countdown, serve
 from shoal._types import Placement
 

@@ -2,12 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from shoal import _native
 
 if TYPE_CHECKING:
     from shoal._domain import Domain
+
+_T = TypeVar("_T")
+
+
+class cached_property(Generic[_T]):
+    """Python 3.11's own has a lock, which a forked child can inherit held."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, kind: type | None = None) -> _T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 class Handle(_native.Handle):

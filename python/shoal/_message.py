@@ -12,7 +12,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy
+
 from shoal._native import Tensor
+from shoal._views import VariableView
 
 _MAGIC = b"\x93shoal\x00\x01"
 _HEADER = struct.Struct("8sQ")
@@ -28,15 +31,13 @@ class _Packer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.arrays: list[tuple[Any, str, tuple[int, ...], int]] = []
-        self._ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
-        self._view = getattr(sys.modules.get("shoal._views"), "VariableView", None)
         self._torch_tensor = getattr(sys.modules.get("torch"), "Tensor", None)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is Tensor:
             library, dtype = "shoal", value.dtype
-        elif (kind is self._ndarray or kind is self._view) and value.dtype.isnative:
+        elif (kind is numpy.ndarray or kind is VariableView) and value.dtype.isnative:
             library, dtype = "numpy", value.dtype.name
         elif kind is self._torch_tensor and _is_plain(value):
             library, dtype = "torch", str(value.dtype).removeprefix("torch.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shoal import _native
+from shoal._asyncio import take_when_ready
 from shoal._handle import Object
 from shoal._workqueue import Lease
 
@@ -48,16 +49,12 @@ class Rendezvous(_native.Rendezvous, Object):
         self, key: str | bytes, timeout: float | None = None, *, sender: int | None = None
     ) -> Any:
         """As `recv`, for asyncio. Cancelling it loses nothing."""
-        from shoal._asyncio import take_when_ready
-
         return await take_when_ready(self, key, lambda: self.recv(key, 0, sender=sender), timeout)
 
     async def recv_message_async(
         self, key: str | bytes, timeout: float | None = None, *, sender: int | None = None
     ) -> Message:
         """As `recv_message`, for asyncio. Tasks that wait for one key are served in turn."""
-        from shoal._asyncio import take_when_ready
-
         return await take_when_ready(
             self, key, lambda: self.recv_message(key, 0, sender=sender), timeout
         )

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from shoal import _native
+from shoal._asyncio import take_when_ready
 from shoal._handle import Object
 
 
@@ -31,12 +32,8 @@ class Ring(_native.Ring, Object):
 
     async def recv_async(self, timeout: float | None = None) -> Any:
         """As `recv`, for asyncio. Cancelling it loses nothing."""
-        from shoal._asyncio import take_when_ready
-
         return await take_when_ready(self, None, lambda: self.recv(0), timeout)
 
     async def pop_async(self, timeout: float | None = None) -> bytes:
         """As `pop`, for asyncio. Cancelling it loses nothing."""
-        from shoal._asyncio import take_when_ready
-
         return await take_when_ready(self, None, lambda: self.pop(0), timeout)

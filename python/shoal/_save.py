@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import multiprocessing.util
 import os
 import sys
 from collections.abc import Iterator
@@ -170,8 +171,6 @@ def _watch(save: Save, domain: Steps) -> None:
     if _exiting:
         _at_exit()
     elif not _watches_child:
-        import multiprocessing.util
-
         _watches_child = True
         if multiprocessing.parent_process():
             multiprocessing.util.Finalize(None, _at_exit_of_child, exitpriority=-1000)

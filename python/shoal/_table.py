@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy
 
 from shoal import _native
 from shoal._arrays import elements, integers, result
 from shoal._errors import ShapeError
-from shoal._handle import Object
+from shoal._handle import Object, cached_property
 from shoal._optimizers import Optimizer
 from shoal._types import Array, Dtype, Mode, Shape
 from shoal.admit import Admission, Unlisted
@@ -96,7 +97,7 @@ class HashTable(_native.HashTable, Object):
         """Describes the table."""
         return table_info(self._info())
 
-    @functools.cached_property
+    @cached_property
     def row_shape(self) -> tuple[int, ...]:
         """The shape of one row."""
         return self.info().shape
@@ -129,8 +130,6 @@ class HashTable(_native.HashTable, Object):
     def _bags(
         self, keys: Array, offsets: Array, weights: Array, combiner: Combiner, tiles: int | None
     ) -> tuple[Array, tuple[Any, ...], tuple[int, ...]]:
-        import numpy
-
         keys = integers(keys)
         if offsets is not None:
             offsets = integers(offsets, "offsets")
@@ -275,8 +274,6 @@ def _for_each(keys: NDArray[Any], values: Array, dtype: str, what: str) -> Array
 
 
 def _join(pages: list[NDArray[Any]], dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
-    import numpy
-
     if len(pages) == 1:
         return pages[0]
     return numpy.concatenate([numpy.empty((0, *shape), dtype), *pages])

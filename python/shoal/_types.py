@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
+import numpy
+
 from shoal._errors import DtypeError, InvalidError
 
 Array: TypeAlias = Any
@@ -37,8 +39,6 @@ def dtype_name(dtype: Dtype) -> str:
     """What the extension asks about a dtype that it has not met before."""
     if type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
-    import numpy
-
     try:
         return str(numpy.dtype(dtype))
     except TypeError:

@@ -8,12 +8,15 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy
+
 from shoal import _native
 from shoal._arrays import elements, integers, result
 from shoal._errors import InvalidError, KindError, ShapeError
-from shoal._handle import Object
+from shoal._handle import Object, cached_property
 from shoal._optimizers import Optimizer
 from shoal._types import Array, Dtype, dtype_name
+from shoal._views import numpy_view, torch_view
 from shoal.init import Initializer
 from shoal.partition import Partitioner
 
@@ -65,8 +68,6 @@ class Version(NamedTuple):
 
 def _as_array(value: Any, shape: Any, dtype: Dtype | None) -> Array:
     """Converts what NumPy can. The arrays of other libraries are taken as they are."""
-    import numpy
-
     if hasattr(value, "__dlpack__") and not isinstance(value, numpy.ndarray):
         return value.detach() if getattr(value, "requires_grad", False) else value
     if dtype is None and isinstance(value, float):
@@ -142,12 +143,12 @@ class Variable(_native.Variable, Object):
         """Describes the variable."""
         return variable_info(self._info())
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         """The size of each dimension."""
         return self.info().shape
 
-    @functools.cached_property
+    @cached_property
     def dtype(self) -> str:
         """The name of the elements' type."""
         return self.info().dtype
@@ -158,14 +159,10 @@ class Variable(_native.Variable, Object):
 
     def numpy(self) -> NDArray[Any]:
         """A writable NumPy view."""
-        from shoal._views import numpy_view
-
         return numpy_view(self)
 
     def torch(self) -> torch.Tensor:
         """A writable PyTorch view."""
-        from shoal._views import torch_view
-
         return torch_view(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, SupportsIndex
 
 from shoal import _native
+from shoal._asyncio import take_when_ready
 from shoal._errors import ClosedError, Drained, InvalidError, NotFoundError, StaleError
 from shoal._handle import Object
 from shoal._types import Text, as_bytes
@@ -191,8 +192,6 @@ class WorkQueue(_native.WorkQueue, Object):
 
     async def take_async(self, timeout: float | None = None) -> Work | None:
         """As `take`, for asyncio. Cancelling it loses nothing."""
-        from shoal._asyncio import take_when_ready
-
         return await take_when_ready(self, None, lambda: self.take(0), timeout)
 
     def __iter__(self) -> Iterator[Work]:

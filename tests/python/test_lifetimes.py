@@ -1,9 +1,13 @@
 import concurrent.futures
+import functools
 import itertools
 import os
 import pickle
 import signal
+import sys
 import threading
+import time
+import traceback
 
 import numpy as np
 import pytest
@@ -88,18 +92,42 @@ def test_views_keep_the_domain_until_the_last_has_gone():
 WAITS = {
     "ring": lambda dom: dom.ring("r").recv,
     "spinning ring": lambda dom: dom.ring("r", wait="spin").recv,
-    "rendezvous": lambda dom: lambda: dom.rendezvous("r").recv("k"),
+    "rendezvous": lambda dom: functools.partial(dom.rendezvous("r").recv, "k"),
     "queue": lambda dom: dom.work_queue("q", appendable=True).take,
     "group": lambda dom: dom.group("g", 0, 2).barrier,
 }
 
 
+def disturb(wait, action):
+    """Has another thread act only once this one waits: elsewhere, Python may swallow a Ctrl-C."""
+    waiter = threading.get_ident()
+
+    def waiting():
+        return wait()
+
+    def is_waiting():
+        stack = traceback.walk_stack(sys._current_frames()[waiter])
+        return any(frame.f_code is waiting.__code__ for frame, _ in stack)
+
+    def act():
+        while not is_waiting():
+            time.sleep(0.001)
+        time.sleep(0.02)
+        action()
+
+    thread = threading.Thread(target=act, daemon=True)
+    thread.start()
+    try:
+        return waiting()
+    finally:
+        thread.join(10)
+
+
 @pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
 def test_closing_ends_another_threads_wait(dom, wait):
     call = wait(dom)
-    threading.Timer(0.05, dom.close).start()
     with pytest.raises(shoal.ClosedError):
-        call()
+        disturb(call, dom.close)
 
 
 @pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
@@ -113,8 +141,7 @@ def test_ctrl_c(dom, wait, to_the_waiter):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.05, interrupt).start()
-            call()
+            disturb(call, interrupt)
     finally:
         signal.signal(signal.SIGINT, previous)
 
@@ -123,8 +150,9 @@ def test_a_handler_that_returns_does_not_end_a_wait(dom):
     ring = dom.ring("r")
     previous = signal.signal(signal.SIGUSR1, lambda *_: ring.send("from the handler"))
     try:
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGUSR1)).start()
-        assert ring.recv(100) == "from the handler"
+        assert (
+            disturb(ring.recv, lambda: os.kill(os.getpid(), signal.SIGUSR1)) == "from the handler"
+        )
     finally:
         signal.signal(signal.SIGUSR1, previous)
 
@@ -136,6 +164,43 @@ def test_an_end_takes_one_thread_at_a_time(dom):
         (refused,), (waiting,) = concurrent.futures.wait(calls, None, "FIRST_COMPLETED")
         ring.send(1)
         assert isinstance(refused.exception(), shoal.BusyError) and waiting.result() == 1
+
+
+def test_no_call_imports_a_module(script):
+    """A child that is forked meanwhile would inherit the module's lock, and wait for it for ever."""
+    output = script("""
+        import sys
+        import shoal
+        before = set(sys.modules)
+
+        import asyncio, pickle, numpy
+        with shoal.open() as dom:
+            ring, queue = dom.ring("r"), dom.work_queue("q", 1)
+            variable, table = dom.variable("v", [1.0]), dom.hash_table("t", 2, dtype=numpy.half)
+            ring.send([variable[:], table.pool([[1]]), dom.empty(1), table.snapshot()])
+            pickle.loads(pickle.dumps([asyncio.run(ring.recv_async()), variable[:], queue]))
+            dom.save("ckpt", 1).wait()
+            shoal.Checkpoint("ckpt").read("v"), dom.restore("ckpt"), dom.shared_list("l", ["x"])
+            server = dom.registry("models").register("fails", "1", lambda: 1 / 0)
+            request = dom.registry("models").predictor("fails").submit()
+            server.serve(0)
+        print(set(sys.modules) - before)
+    """)
+    assert output == "set()\n"
+
+
+def test_a_child_inherits_no_lock_of_a_property(dom, start):
+    slow, other = dom.variable("slow", [1]), dom.variable("other", [1, 2])
+    info, entered, forked = slow.info(), threading.Event(), threading.Event()
+    slow.info = lambda: (entered.set(), forked.wait()) and info
+    thread = threading.Thread(target=lambda: slow.shape)
+    thread.start()
+    entered.wait()
+    child = start(lambda: sys.exit(other.shape != (2,)))
+    forked.set()
+    thread.join()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 def test_threads_close_use_and_fork_at_random(script):
@@ -158,6 +223,8 @@ def test_threads_close_use_and_fork_at_random(script):
                 assert os.waitpid(pid, 0)[1] == 0
                 return
             status = 1
+            # The parent may reuse what lies under an inherited view, so the child must not write.
+            shared["view"] = np.ones(1)
             try:
                 for _ in range(20):
                     step(rng, ACTIONS[2:])
