@@ -1,11 +1,15 @@
+import faulthandler
+import math
 import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 
 import pytest
+import watchdog
 
 import shoal
 
@@ -24,6 +28,30 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("full"):
                 item.add_marker(pytest.mark.skip(reason="runs with SHOAL_TEST_FULL=1"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def dog(pytestconfig):
+    """It prints past pytest's capture, whose contents would die with pytest."""
+    capture = pytestconfig.pluginmanager.getplugin("capturemanager")
+    with capture.global_and_fixture_disabled():
+        dog, stderr = watchdog.Watchdog(grace=120), os.dup(2)
+    faulthandler.register(watchdog.DUMP, stderr)
+    os.environ["PYTHONFAULTHANDLER"] = "1"
+    yield dog
+    dog.close()
+
+
+@pytest.fixture(autouse=True)
+def bounded(request, dog):
+    """The watchdog comes before pytest-timeout, whose exception has children killed unheard."""
+    marker = request.node.get_closest_marker("timeout")
+    limit = 0.9 * float(marker.args[0] if marker else request.config.getini("timeout"))
+    began = time.monotonic()
+    dog.expect_within(limit)
+    yield
+    dog.expect_within(math.inf)
+    assert time.monotonic() - began < limit, "it hung, and the watchdog aborted its children"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,6 +92,9 @@ def start():
         child.join(60)
     codes = [child.exitcode for child in children]
     for child in children:
+        if child.exitcode is None:
+            watchdog.abort(child.pid)
+            child.join(10)
         child.kill()
     assert set(codes) <= {0, -9}
 
@@ -75,13 +106,7 @@ def script(tmp_path):
     def script(source):
         path = tmp_path / "script.py"
         path.write_text(textwrap.dedent(source))
-        done = subprocess.run(
-            [sys.executable, "-X", "faulthandler", path],
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            timeout=200,
-        )
+        done = subprocess.run([sys.executable, path], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         assert "Exception ignored" not in done.stderr
         return done.stdout
