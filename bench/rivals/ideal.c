@@ -16,8 +16,8 @@
 #include "bench/runner/worker.h"
 #include "bench/state.h"
 #include "bench/work.h"
+#include "examples/common/arguments.h"
 #include "examples/common/network.h"
-#include "examples/common/program.h"
 #include "shm/base/clock.h"
 
 #define CORES 2

@@ -1,50 +1,53 @@
 #include "program.h"
 
-#include <ctype.h>
 #include <err.h>
-#include <errno.h>
-#include <inttypes.h>
 #include <shoal/core.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <sys/prctl.h>
+#include <time.h>
 #include <unistd.h>
 
 static bool parent_handles_deaths;
 
-uint64_t argument_number(const char *what, const char *text, uint64_t low, uint64_t high)
+void output_open(void)
 {
-    char *end;
-    uint64_t value;
-
-    errno = 0;
-    value = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || errno || value < low || value > high)
-        errx(2, "%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", what, low,
-             high, text);
-    return value;
+    setlinebuf(stdout);
+    setlinebuf(stderr);
 }
 
-const char *argument_folder(const char *what, const char *text)
+void output_check(void)
 {
-    if (!*text)
-        errx(2, "%s needs a folder, not an empty name", what);
-    return text;
+    if (ferror(stdout))
+        errx(1, "cannot write the result to standard output");
 }
 
-pid_t process_fork(const char *name)
+FILE *file_open(const char *path, const char *mode)
 {
-    pid_t parent = getpid(), pid = fork();
+    FILE *file = fopen(path, mode);
 
-    if (pid < 0)
-        err(1, "cannot start %s", name);
-    if (pid > 0)
-        return pid;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        _exit(1);
-    prctl(PR_SET_NAME, name);
-    return 0;
+    if (!file)
+        err(1, "cannot write '%s'", path);
+    return file;
+}
+
+void file_close(FILE *file, const char *path)
+{
+    int failed = ferror(file);
+
+    if (fclose(file) || failed)
+        err(1, "cannot write '%s'", path);
+}
+
+void file_check(const char *path)
+{
+    if (path)
+        file_close(file_open(path, "a"), path);
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 void check(int status)

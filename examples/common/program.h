@@ -1,17 +1,20 @@
-/* What each example needs as a program: reading its arguments, starting processes, failing. */
+/* What each example needs as a program: its output, the time, and failing. */
 #pragma once
 
-#include <stdint.h>
-#include <sys/types.h>
+#include <stdio.h>
 
-#define DEFAULT_DATA "/usr/share/datasets/fashion-mnist"
+/* Makes each line appear whole and at once, whichever process prints it. */
+void output_open(void);
 
-/* Both exit with status 2 and a message about `what`, such as "--epochs", if the text is bad. */
-uint64_t argument_number(const char *what, const char *text, uint64_t low, uint64_t high);
-const char *argument_folder(const char *what, const char *text);
+/* These end the process with a message if something cannot be written. */
+void output_check(void);
+FILE *file_open(const char *path, const char *mode);
+void file_close(FILE *file, const char *path);
 
-/* fork() that exits if it fails. The child has `name` in ps, and is killed when its parent ends. */
-pid_t process_fork(const char *name);
+/* So that a file is refused now, and not after training. NULL is none. */
+void file_check(const char *path);
+
+double seconds_now(void);
 
 /* Ends the process with Shoal's message unless `status` is SHOAL_OK. */
 void check(int status);

@@ -4,67 +4,45 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "children.h"
 #include "pipeline.h"
 #include "progress.h"
 #include "workers.h"
 
-static const char help[] =
-    "usage: shoal-pipeline [OPTIONS]\n"
-    "\n"
+static const struct usage usage = {
+    "shoal-pipeline",
     "Trains the perceptron of shoal-train, cut into stages over worker processes. Kill any of\n"
-    "them: the result depends only on the data, --seed, --micro-batches and --epochs.\n"
-    "\n"
-    "  --micro-batches N batches of 128 samples in flight in a step, 1 to 16 (default 4)\n"
-    "  --workers N       processes for each of the three stages, 1 to 16 (default 2)\n"
-    "  --graph FILE      write a step's graph there, for Graphviz\n"
-    "  --trace FILE      write the timeline of a late step there, for Perfetto\n" JOB_HELP "\n"
-    "example: shoal-pipeline --checkpoint ckpt --graph step.dot --trace step.json\n";
+    "them: the result depends only on the data, --seed, --micro-batches and --epochs.",
+    "shoal-pipeline --checkpoint ckpt --graph step.dot --trace step.json"};
 
 static struct {
-    unsigned workers;
+    uint64_t workers;
     const char *graph, *trace;
 } extra = {.workers = 2};
 
 static void parse(int argc, char **argv, struct flags *flags)
 {
-    static const struct option options[] = {
-        {"micro-batches", required_argument, NULL, 'm'},
-        {"workers", required_argument, NULL, 'w'},
-        {"graph", required_argument, NULL, 'g'},
-        {"trace", required_argument, NULL, 't'},
-        JOB_OPTIONS,
+    const struct flag own[] = {
+        {"--workers", "N", "processes for each of the three stages", .number = &extra.workers, 1,
+         MAX_STAGE_WORKERS},
+        {"--micro-batches", "N", "batches of 128 samples in flight in a step",
+         .number = &flags->trainers, 1, MAX_MICRO_BATCHES},
+        {"--graph", "FILE", "write a step's graph there, for Graphviz", .text = &extra.graph},
+        {"--trace", "FILE", "write the timeline of a late step there, for Perfetto",
+         .text = &extra.trace},
         {0},
     };
-    int option;
 
-    *flags = (struct flags){JOB_DEFAULTS, .trainers = 4, .trainers_name = "micro-batches"};
-    while ((option = flags_next(argc, argv, options, flags))) {
-        switch (option) {
-        case 'm':
-            flags->trainers = argument_number("--micro-batches", optarg, 1, MAX_MICRO_BATCHES);
-            break;
-        case 'w':
-            extra.workers = argument_number("--workers", optarg, 1, MAX_STAGE_WORKERS);
-            break;
-        case 'g':
-            extra.graph = optarg;
-            break;
-        case 't':
-            extra.trace = optarg;
-            break;
-        default:
-            fputs(help, stdout);
-            exit(0);
-        }
-    }
+    *flags = (struct flags){.trainers = 4, .trainers_name = "micro-batches"};
+    flags_parse(argc, argv, &usage, own, flags);
 }
 
-static void write_text(const char *path, const char *mode, const char *text)
+static void write_text(const char *path, const char *text)
 {
-    FILE *file = fopen(path, mode);
+    FILE *file = file_open(path, "w");
 
-    if (!file || fputs(text, file) < 0 || fclose(file))
-        err(1, "cannot write '%s'", path);
+    fputs(text, file);
+    file_close(file, path);
 }
 
 static void write_graph(const struct job *job)
@@ -73,7 +51,7 @@ static void write_graph(const struct job *job)
     char *text;
 
     check(shoal_graph_to_dot(graph, &text));
-    write_text(extra.graph, "w", text);
+    write_text(extra.graph, text);
     free(text);
     shoal_graph_close(graph);
 }
@@ -84,7 +62,7 @@ static void drive(const struct job *job, unsigned number)
 
     (void)number;
     if (timeline)
-        write_text(extra.trace, "w", timeline);
+        write_text(extra.trace, timeline);
     else if (extra.trace)
         warnx("no step was left to trace");
     free(timeline);
@@ -104,14 +82,14 @@ static bool attempt(struct job *job)
     workers_start(job);
     for (size_t stage = 0; stage < sizeof(stages) / sizeof(stages[0]); stage++)
         for (unsigned i = 0; i < extra.workers; i++)
-            workers_add(job, &stages[stage], i);
-    workers_add(job, &driver, 0);
+            workers_add(&stages[stage], i);
+    workers_add(&driver, 0);
 
     while (state == WORKERS_BUSY)
         state = workers_watch(job);
     if (state == WORKERS_TERMINATED)
         job_save_now(job);
-    workers_stop();
+    children_stop();
     workers_allow_termination();
     if (state == WORKERS_DONE)
         progress_conclude(job->data, job->model.weights);
@@ -125,12 +103,9 @@ int main(int argc, char **argv)
     struct dataset data;
     struct job job = {.flags = &flags, .data = &data};
 
-    setlinebuf(stdout);
-    setlinebuf(stderr);
+    output_open();
     parse(argc, argv, &flags);
-    /* A file that cannot be written is reported now, and not after training. */
-    if (extra.trace)
-        write_text(extra.trace, "a", "");
+    file_check(extra.trace);
     dataset_load(flags.data, &data);
     network_setup(&data);
     if (extra.graph)

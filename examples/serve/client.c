@@ -1,5 +1,4 @@
 /* Classifies the test set, with a few requests under way at a time. Any failed request ends it. */
-#include <err.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -74,8 +73,7 @@ static void classify(const struct process *process, shoal_predictor *predictor)
         mark(&pass, marked);
     }
     printf("test_accuracy=%.4f version=%s\n", (double)pass.right / (double)total, pass.version);
-    if (ferror(stdout))
-        errx(1, "cannot write the result to standard output");
+    output_check();
 }
 
 void client_run(const struct process *process)

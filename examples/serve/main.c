@@ -1,28 +1,55 @@
 /* Starts the processes of serve.h, and replaces a worker or a server that is killed. */
 #include <err.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <time.h>
-#include <unistd.h>
 
+#include "arguments.h"
+#include "children.h"
 #include "serve.h"
 
 #define MAX_DEATHS_A_SECOND 10 /* of one child; more mean that it cannot run at all */
 
-static struct child {
-    char name[24];
+static const struct usage usage = {
+    "shoal-serve",
+    "Serves the newest checkpoint of shoal-train as a graph over worker processes, and classifies\n"
+    "the test set through the registry. A newer checkpoint takes over as soon as it is saved, and\n"
+    "a killed worker or server is replaced. Neither fails a request.",
+    "shoal-serve --checkpoint ckpt --domain demo --passes 0 &\n"
+    "         shoal-serve --domain demo"};
+
+/* One for each child, by its number. */
+static struct role {
     void (*run)(const struct process *process);
     struct process process;
-    pid_t pid; /* 0 once it has ended */
     time_t died_at;
     int deaths; /* in that second */
-} children[STAGES * MAX_WORKERS + 2], *children_end = children;
+} roles[STAGES * MAX_WORKERS + 2];
 
 static const char *domain_name;
 static sigset_t awaited;
+
+static void parse(int argc, char **argv, struct flags *flags)
+{
+    const struct flag all[] = {
+        {"--data", "DIR", "the data set of the training", .text = &flags->data},
+        {"--checkpoint", "DIR", "where shoal-train saves; without it, only be a client of --domain",
+         .text = &flags->checkpoint},
+        {"--domain", "NAME", "the name by which clients can join (default: a new one)",
+         .text = &flags->domain},
+        {"--workers", "N", "processes for each of the three stages", .number = &flags->workers, 1,
+         MAX_WORKERS},
+        {"--passes", "N", "times to classify the test set; 0 serves until interrupted",
+         .number = &flags->passes, 0, UINT64_MAX},
+        {0},
+    };
+
+    *flags = (struct flags){.data = DEFAULT_DATA, .workers = 2, .passes = 1};
+    arguments_parse(argc, argv, &usage, all);
+    if (!flags->checkpoint && !(flags->domain && flags->passes))
+        errx(2, "give --checkpoint to serve, or --domain and at least one pass to be a client");
+}
 
 static void join_and_run(void (*run)(const struct process *), struct process process,
                          const char *domain)
@@ -32,62 +59,44 @@ static void join_and_run(void (*run)(const struct process *), struct process pro
     shoal_domain_close(process.domain);
 }
 
-static void start(struct child *child)
+static void play(const struct child *child)
 {
-    if ((child->pid = process_fork(child->name))) {
-        printf("started %s pid=%d\n", child->name, child->pid);
-        return;
-    }
     sigprocmask(SIG_UNBLOCK, &awaited, NULL);
-    join_and_run(child->run, child->process, domain_name);
-    _exit(0);
+    join_and_run(roles[child->number].run, roles[child->number].process, domain_name);
 }
 
-static void add(const char *name, void (*run)(const struct process *), struct process process)
+static struct child cast(void (*run)(const struct process *), struct process process)
 {
-    struct child *child = children_end++;
+    static unsigned count;
 
-    *child = (struct child){.run = run, .process = process};
-    snprintf(child->name, sizeof(child->name), "%s", name);
-    start(child);
+    roles[count] = (struct role){.run = run, .process = process};
+    return (struct child){.run = play, .number = count++};
 }
 
 static void start_all(struct process process)
 {
-    char name[24];
-
-    for (process.stage = 0; process.stage < STAGES; process.stage++) {
-        for (unsigned i = 0; i < process.flags->workers; i++) {
-            snprintf(name, sizeof(name), "%s-%u", stage_names[process.stage], i);
-            add(name, stages_work, process);
-        }
-    }
-    add("server", server_run, process);
+    for (process.stage = 0; process.stage < STAGES; process.stage++)
+        for (unsigned i = 0; i < process.flags->workers; i++)
+            children_add(cast(stages_work, process), "%s-%u", stage_names[process.stage], i);
+    children_add(cast(server_run, process), "server");
     if (process.flags->passes)
-        add("client", client_run, process);
-}
-
-static void stop_all(void)
-{
-    for (const struct child *child = children_end; child-- > children;)
-        if (child->pid && !kill(child->pid, SIGKILL))
-            waitpid(child->pid, NULL, 0);
+        children_add(cast(client_run, process), "client");
 }
 
 /* Returns the program's exit status, or -1 if the child has been replaced. */
 static int mourn(struct child *child, int status)
 {
-    child->pid = 0;
+    struct role *role = &roles[child->number];
+
     if (WIFEXITED(status))
         return WEXITSTATUS(status);
-    child->deaths = child->died_at == time(NULL) ? child->deaths + 1 : 1;
-    child->died_at = time(NULL);
-    if (child->run == client_run || child->deaths == MAX_DEATHS_A_SECOND) {
+    role->deaths = role->died_at == time(NULL) ? role->deaths + 1 : 1;
+    role->died_at = time(NULL);
+    if (role->run == client_run || role->deaths == MAX_DEATHS_A_SECOND) {
         warnx("%s died (%s): giving up", child->name, strsignal(WTERMSIG(status)));
         return 1;
     }
-    warnx("%s died (%s): replacing it", child->name, strsignal(WTERMSIG(status)));
-    start(child);
+    child_replace(child, status);
     return -1;
 }
 
@@ -96,8 +105,8 @@ static int supervise(void)
     int number, status;
 
     while (!sigwait(&awaited, &number) && number == SIGCHLD)
-        for (struct child *child = children; child < children_end; child++)
-            if (waitpid(child->pid, &status, WNOHANG) > 0 && (status = mourn(child, status)) >= 0)
+        for (struct child *child; (child = children_reap(&status));)
+            if ((status = mourn(child, status)) >= 0)
                 return status;
     return 128 + number;
 }
@@ -113,7 +122,6 @@ static int serve(struct process process)
     sigaddset(&awaited, SIGINT);
     sigaddset(&awaited, SIGTERM);
     sigprocmask(SIG_BLOCK, &awaited, NULL);
-    signal(SIGCHLD, SIG_DFL);
 
     check(shoal_domain_open(process.flags->domain, SHOAL_OPTIONS(domain, .mode = SHOAL_CREATE),
                             &domain));
@@ -122,7 +130,7 @@ static int serve(struct process process)
     stages_create_pool(domain, process.data);
     start_all(process);
     status = supervise();
-    stop_all();
+    children_stop();
     shoal_domain_close(domain);
     return status;
 }
@@ -134,9 +142,8 @@ int main(int argc, char **argv)
     struct process process = {.flags = &flags, .data = &data};
     int status = 0;
 
-    setlinebuf(stdout);
-    setlinebuf(stderr);
-    flags_parse(argc, argv, &flags);
+    output_open();
+    parse(argc, argv, &flags);
     dataset_load(flags.data, &data);
     if (flags.checkpoint)
         status = serve(process);

@@ -26,11 +26,8 @@ struct flags {
     const char *data;
     const char *checkpoint; /* NULL: only a client */
     const char *domain;     /* NULL: a name is drawn */
-    unsigned workers;
-    uint64_t passes;
+    uint64_t workers, passes;
 };
-
-void flags_parse(int argc, char **argv, struct flags *flags);
 
 /* What a process is given. The data set is shared by inheritance, but each opens the domain. */
 struct process {

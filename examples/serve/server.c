@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "serve.h"
 
@@ -104,14 +103,6 @@ static void look_for_newer(struct service *service)
         errx(1, "%s: no checkpoint to serve; shoal-train --checkpoint saves them", directory);
 }
 
-static uint64_t now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return SHOAL_SECONDS(time.tv_sec) + (uint64_t)time.tv_nsec;
-}
-
 void server_run(const struct process *process)
 {
     struct service service = {.process = process};
@@ -122,7 +113,7 @@ void server_run(const struct process *process)
     check(shoal_pool_open(executor, POOL, &service.pool));
     for (;;) {
         look_for_newer(&service);
-        for (uint64_t began = now(); now() - began < LOOK_INTERVAL;) {
+        for (double until = seconds_now() + LOOK_INTERVAL / 1e9; seconds_now() < until;) {
             int status = shoal_server_serve(service.server, LOOK_INTERVAL);
 
             if (status != SHOAL_TIMED_OUT && status != SHOAL_INTERRUPTED)

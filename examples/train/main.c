@@ -1,9 +1,39 @@
 /* shoal-train: runs the job of job.c, and runs it again from its checkpoint if a trainer dies. */
+#include <err.h>
 #include <signal.h>
-#include <stdio.h>
+#include <stdlib.h>
 
+#include "children.h"
 #include "progress.h"
 #include "ranks.h"
+
+static const struct usage usage = {
+    "shoal-train",
+    "Trains a perceptron with loader and trainer processes that share memory through Shoal.\n"
+    "Kill any of them: the result depends only on the data, --seed, --trainers and --epochs.\n"
+    "Under `shoal run -n N`, each rank runs one trainer and --loaders loaders.",
+    "shoal-train --trainers 2 --epochs 20 --checkpoint ckpt"};
+
+static void parse(int argc, char **argv, struct flags *flags)
+{
+    const struct flag own[] = {{"--trainers", "N", "processes that compute gradients",
+                                .number = &flags->trainers, 1, MAX_WORKERS},
+                               {0}};
+    const char *domain = getenv("SHOAL_DOMAIN"), *rank = getenv("RANK");
+    const char *world_size = getenv("WORLD_SIZE");
+    unsigned ranks = 0;
+
+    *flags = (struct flags){.trainers = 2, .trainers_name = "trainers"};
+    if (domain && rank && world_size) {
+        flags->launch = domain;
+        flags->trainers = ranks = argument_number("WORLD_SIZE", world_size, 1, MAX_WORKERS);
+        flags->rank = argument_number("RANK", rank, 0, ranks - 1);
+    }
+    flags_parse(argc, argv, &usage, own, flags);
+    if (ranks && flags->trainers != ranks)
+        errx(2, "--trainers is %u, but each of the launcher's %u ranks is a trainer",
+             (unsigned)flags->trainers, ranks);
+}
 
 /*
  * A trainer may die halfway through an update. Rank 0 then rolls the domain back, or if there is no
@@ -37,7 +67,7 @@ static void start_workers(const struct job *job)
     workers_start(job);
     for (unsigned i = 0; i < job->flags->trainers; i++)
         if (!job->flags->launch || i == job->flags->rank)
-            workers_add(job, &trainer, i);
+            workers_add(&trainer, i);
 }
 
 static void attempt(struct job *job)
@@ -59,7 +89,7 @@ static void attempt(struct job *job)
         state = ranks_agree(workers_watch(job));
     if (state == WORKERS_TERMINATED)
         save_and_end(job);
-    workers_stop();
+    children_stop();
     workers_allow_termination();
     if (!leads) {
         job_close(job);
@@ -75,9 +105,8 @@ int main(int argc, char **argv)
     struct dataset data;
     struct job job = {.flags = &flags, .data = &data};
 
-    setlinebuf(stdout);
-    setlinebuf(stderr);
-    flags_parse(argc, argv, &flags);
+    output_open();
+    parse(argc, argv, &flags);
     dataset_load(flags.data, &data);
     network_setup(&data);
     ranks_open(&flags);

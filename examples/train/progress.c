@@ -1,18 +1,9 @@
 #include "progress.h"
 
-#include <err.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 
-double seconds_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
+#include "program.h"
 
 struct progress progress_start(uint64_t steps_per_epoch, uint64_t epochs)
 {
@@ -68,6 +59,5 @@ void progress_conclude(const struct dataset *data, const float *weights)
 {
     printf("test_accuracy=%.4f weights=%016" PRIx64 "\n", network_test_accuracy(data, weights),
            network_hash(data, weights));
-    if (ferror(stdout))
-        errx(1, "cannot write the result to standard output");
+    output_check();
 }

@@ -24,5 +24,3 @@ void progress_clear(void);
 /* A job's first line, and its last. */
 void progress_introduce(const struct dataset *data);
 void progress_conclude(const struct dataset *data, const float *weights);
-
-double seconds_now(void);

@@ -14,20 +14,18 @@ enum workers_state {
 struct role {
     const char *name;
     void (*run)(const struct job *job, unsigned number);
-    bool trains; /* the job lasts until these end, and cannot go on without one */
+    bool trains; /* of one role: the job lasts until these end, and needs them all */
 };
 
-/* The first call starts the loaders. There is room for 2 * MAX_WORKERS processes in all. */
+/* The first call starts the loaders. children_stop() ends them all. */
 void workers_start(const struct job *job);
-void workers_add(const struct job *job, const struct role *role, unsigned number);
+void workers_add(const struct role *role, unsigned number);
 
 /*
  * Waits briefly for news, and replaces killed workers that do not train. Ends the program if a
  * worker reports an error, or if workers keep dying while the job gets no further.
  */
 enum workers_state workers_watch(const struct job *job);
-
-void workers_stop(void);
 
 /* Lets SIGTERM through again: if one is waiting, the program ends here. */
 void workers_allow_termination(void);

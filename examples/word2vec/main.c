@@ -10,20 +10,62 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "arguments.h"
+#include "children.h"
 #include "word2vec.h"
 
-static struct flags flags;
+static const struct usage usage = {
+    "shoal-word2vec",
+    "Learns word vectors from a text, by default that of Debian's dict-gcide, with worker\n"
+    "processes that share their tables through Shoal. One that is killed is replaced.",
+    "shoal-word2vec --data corpus.txt --output vectors.txt --near cat,dog"};
+
+static struct flags flags = {.text = "/usr/share/dictd/gcide.dict.dz",
+                             .near = "king,horse,red,iron,seven,river",
+                             .epochs = 3,
+                             .dim = 64,
+                             .window = 5,
+                             .negatives = 5,
+                             .min_count = 5,
+                             .seed = 1};
 static struct text text;
 static struct model model;
-static pid_t workers[MAX_WORKERS];
 static char identity[128];
 
-static double seconds(void)
+static void parse(int argc, char **argv)
 {
-    struct timespec now;
+    const struct flag all[] = {
+        {"--data", "FILE", "UTF-8 text, gzipped or not", .text = &flags.text},
+        {"--epochs", "N", "passes over the text", .number = &flags.epochs, 1, 100000},
+        {"--seed", "N", "decides the first vectors and the order of slices", .number = &flags.seed,
+         0, UINT64_MAX},
+        {"--checkpoint", "DIR",
+         "resume from there, and save there now and then, on SIGTERM and at the end",
+         .text = &flags.checkpoint},
+        {"--save-every", "S", "seconds between those saves (default 5)",
+         .seconds = &flags.save_every},
+        {"--workers", "N", "processes that train", .number = &flags.workers, 1, MAX_CHILDREN},
+        {"--output", "FILE", "write the vectors there, in the word2vec text format",
+         .text = &flags.output},
+        {"--near", "WORDS", "print the neighbours of these", .text = &flags.near},
+        {"--dim", "N", "floats in a vector", .number = &flags.dim, 1, SHOAL_MAX_ROW},
+        {"--window", "N", "the furthest that a context word can be", .number = &flags.window, 1,
+         100},
+        {"--negatives", "N", "random words to tell each real one from", .number = &flags.negatives,
+         1, MAX_NEGATIVES},
+        {"--min-count", "N", "uses before a word gets a vector", .number = &flags.min_count, 1,
+         UINT32_MAX},
+        {0},
+    };
+    size_t cores = 1;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    shoal_numa_cpus(-1, 0, NULL, &cores);
+    flags.workers = cores < MAX_CHILDREN ? cores : MAX_CHILDREN;
+    arguments_parse(argc, argv, &usage, all);
+    if (flags.save_every > 0 && !flags.checkpoint)
+        errx(2, "--save-every needs --checkpoint");
+    if (flags.save_every == 0)
+        flags.save_every = 5;
 }
 
 static uint64_t words_read(void)
@@ -79,49 +121,35 @@ static void save(uint64_t step)
            (double)result.stall_ns / 1e6);
 }
 
-static void start_worker(size_t seat)
+static void work(const struct child *worker)
 {
     struct model own;
 
-    if ((workers[seat] = process_fork("w2v-worker"))) {
-        printf("worker %zu is pid %d\n", seat, workers[seat]);
-        return;
-    }
+    (void)worker;
     model_open(&own, shoal_domain_name(model.domain), &flags, text);
     worker_run(&own, &flags, text);
     model_close(&own);
-    _exit(0);
 }
 
 /* Replaces the killed, whose slices go back by themselves. False once all have finished. */
 static bool tend_workers(void)
 {
-    bool running = false;
+    int status;
 
-    for (size_t seat = 0; seat < flags.workers; seat++) {
-        int status;
-
-        if (workers[seat] && waitpid(workers[seat], &status, WNOHANG) > 0) {
-            workers[seat] = 0;
-            if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
-                printf("worker %zu was killed\n", seat);
-                start_worker(seat);
-            } else if (status) {
-                errx(1, "worker %zu failed: %s", seat,
-                     WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "see above");
-            }
-        }
-        running |= workers[seat] != 0;
+    for (struct child *worker; (worker = children_reap(&status));) {
+        if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+            child_replace(worker, status);
+        else if (status)
+            errx(1, "%s failed: %s", worker->name,
+                 WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "see above");
     }
-    return running;
+    return children_running(NULL);
 }
 
 static void save_and_end(const sigset_t *signals)
 {
     save(SHOAL_NEXT_BOUNDARY);
-    for (size_t seat = 0; seat < flags.workers; seat++)
-        if (workers[seat] && !kill(workers[seat], SIGKILL))
-            waitpid(workers[seat], NULL, 0);
+    children_stop();
     model_close(&model);
     sigprocmask(SIG_UNBLOCK, signals, NULL);
     raise(SIGTERM);
@@ -130,7 +158,7 @@ static void save_and_end(const sigset_t *signals)
 static void train(void)
 {
     const uint64_t words_before = words_read(), total = flags.epochs * text_slices(text);
-    double began = seconds(), reported = began, saved = began;
+    double began = seconds_now(), reported = began, saved = began;
     sigset_t signals;
 
     /* The workers inherit this, so a SIGTERM for the whole group leaves them to reach a boundary.
@@ -140,24 +168,24 @@ static void train(void)
     if (flags.checkpoint)
         sigaddset(&signals, SIGTERM);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    for (size_t seat = 0; seat < flags.workers; seat++)
-        start_worker(seat);
+    for (unsigned i = 0; i < flags.workers; i++)
+        children_add((struct child){.run = work}, "worker-%u", i);
 
     while (tend_workers()) {
         if (sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = 250000000}) == SIGTERM)
             save_and_end(&signals);
-        if (seconds() >= reported + 1) {
-            reported = seconds();
+        if (seconds_now() >= reported + 1) {
+            reported = seconds_now();
             printf("%3" PRIu64 "%% done, %.0f words/s\n", 100 * slices_done() / total,
                    (double)(words_read() - words_before) / (reported - began));
         }
-        if (flags.checkpoint && seconds() >= saved + (double)flags.save_seconds) {
+        if (flags.checkpoint && seconds_now() >= saved + flags.save_every) {
             save(SHOAL_NEXT_BOUNDARY);
-            saved = seconds();
+            saved = seconds_now();
         }
     }
     printf("words=%" PRIu64 " words_per_second=%.0f\n", words_read(),
-           (double)(words_read() - words_before) / (seconds() - began));
+           (double)(words_read() - words_before) / (seconds_now() - began));
     if (flags.checkpoint)
         save(total);
     sigprocmask(SIG_UNBLOCK, &signals, NULL);
@@ -165,16 +193,12 @@ static void train(void)
 
 int main(int argc, char **argv)
 {
-    FILE *output;
-
-    setlinebuf(stdout);
+    output_open();
     if (!setlocale(LC_CTYPE, "C.UTF-8"))
         errx(1, "this system has no C.UTF-8 locale");
-    flags_parse(argc, argv, &flags);
+    parse(argc, argv);
     text = text_load(flags.text);
-    /* Better to hear of it now than after training. */
-    if (flags.output && (!(output = fopen(flags.output, "ae")) || fclose(output)))
-        err(1, "cannot write '%s'", flags.output);
+    file_check(flags.output);
 
     model_open(&model, NULL, &flags, text);
     if (flags.checkpoint)
@@ -182,7 +206,6 @@ int main(int argc, char **argv)
     train();
     vectors_report(&model, &flags, text);
     model_close(&model);
-    if (ferror(stdout))
-        errx(1, "cannot write to standard output");
+    output_check();
     return 0;
 }

@@ -89,10 +89,8 @@ static void print_neighbours(const struct vocabulary *vocabulary, const struct w
 
 static void write_file(const struct vocabulary *vocabulary, const char *path)
 {
-    FILE *file = fopen(path, "we");
+    FILE *file = file_open(path, "w");
 
-    if (!file)
-        err(1, "cannot write '%s'", path);
     qsort(vocabulary->entries, vocabulary->count, sizeof(struct entry), commonest_first);
     fprintf(file, "%zu %d\n", vocabulary->count, vocabulary->dim);
     for (size_t i = 0; i < vocabulary->count; i++) {
@@ -101,8 +99,7 @@ static void write_file(const struct vocabulary *vocabulary, const char *path)
             fprintf(file, " %.6f", vocabulary->entries[i].vector[column]);
         fputc('\n', file);
     }
-    if (ferror(file) | fclose(file))
-        err(1, "cannot write '%s'", path);
+    file_close(file, path);
 }
 
 void vectors_report(const struct model *model, const struct flags *flags, struct text text)

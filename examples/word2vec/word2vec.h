@@ -9,16 +9,14 @@
 #include "program.h"
 
 #define MAX_WORD 100 /* bytes; a longer run of letters is passed over */
-#define MAX_WORKERS 256
 #define MAX_NEGATIVES 30
 #define SLICE_BYTES (64U << 10)
 
 struct flags {
     const char *text, *output, *checkpoint, *near;
-    uint64_t workers, epochs, dim, window, negatives, min_count, seed, save_seconds;
+    uint64_t workers, epochs, dim, window, negatives, min_count, seed;
+    double save_every;
 };
-
-void flags_parse(int argc, char **argv, struct flags *flags);
 
 struct text {
     const char *bytes;
@@ -59,7 +57,7 @@ struct model {
 void model_open(struct model *model, const char *name, const struct flags *flags, struct text text);
 void model_close(struct model *model);
 
-/* Exits with Shoal's message if a call has failed. */
+/* calloc() that exits if it fails. */
 void *allocate(size_t count, size_t size);
 
 /* Trains on slices until none is left. */

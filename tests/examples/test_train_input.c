@@ -131,8 +131,25 @@ static void bad_flags_are_refused(void **state)
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++)
         assert_exit(program_run(TRAIN, cases[i][0]), 2, cases[i][1]);
     assert_exit(program_run(TRAIN, "--checkpoint=" TRAIN_LABELS), 1, TRAIN_LABELS);
-    assert_exit(program_run(SHOAL_TRAIN, "--help"), 0, "");
-    assert_printed("--checkpoint DIR");
+}
+
+static void all_the_examples_read_their_flags_alike(void **state)
+{
+    static const char *const programs[] = {SHOAL_TRAIN, SHOAL_PIPELINE, SHOAL_SERVE,
+                                           (SHOAL_BIN_DIR "/shoal-word2vec")};
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(programs) / sizeof(programs[0]); i++) {
+        assert_exit(program_run(programs[i], "--data=elsewhere", "--help"), 0, "");
+        assert_printed("  --checkpoint DIR  ");
+        assert_printed("(default /usr/share/");
+        assert_exit(program_run(programs[i], "--version"), 0, "");
+        assert_printed(shoal_version());
+        assert_exit(program_run(programs[i], "stray"), 2, "unexpected argument 'stray'");
+        assert_exit(program_run(programs[i], "--data="), 2, "--data needs");
+        if (strcmp(programs[i], SHOAL_SERVE))
+            assert_exit(program_run(programs[i], "--save-every=0.5"), 2, "needs --checkpoint");
+    }
 }
 
 int main(void)
@@ -143,6 +160,7 @@ int main(void)
         data_test(a_set_may_be_smaller_than_a_batch),
         data_test(unsound_files_are_named_with_the_cause),
         data_test(bad_flags_are_refused),
+        sandbox_test(all_the_examples_read_their_flags_alike),
     };
 
     require_program(SHOAL_TRAIN);

@@ -63,7 +63,7 @@ static void it_learns_and_writes_vectors(void **state)
 
     (void)state;
     assert_int_equal(program_run(SHOAL_WORD2VEC, SMALL, "--epochs", "5", "--output",
-                                 sandbox_path("vectors"), text),
+                                 sandbox_path("vectors"), "--data", text),
                      0);
     assert_printed("words=630025 words_per_second=");
     assert_printed("vocabulary=721 left_out=6000");
@@ -81,34 +81,36 @@ static void it_learns_and_writes_vectors(void **state)
 /* It goes on until it is told to end, so each kill finds it at work. */
 static void killed_workers_are_replaced(void **state)
 {
+    pid_t worker;
+
     (void)state;
     program_start(SHOAL_WORD2VEC, SMALL, "--epochs", "100000", "--checkpoint",
-                  sandbox_path("saves"), write_text(""));
+                  sandbox_path("saves"), "--data", write_text(""));
+    worker = program_await_number("started worker-0 pid=");
     for (int kills = 0; kills < 3; kills++) {
-        pid_t worker = program_await_number("worker 0 is pid ");
-
         program_await("% done");
         kill(worker, SIGKILL);
-        program_await("worker 0 was killed");
+        worker = program_await_number("started worker-0 pid=");
     }
     kill(program.pid, SIGTERM);
     assert_int_equal(program_finish(), -SIGTERM);
     assert_printed("saved step ");
+    assert_int_equal(count_occurrences(program.errors, "worker-0 died (Killed): replacing it"), 3);
 }
 
 static void it_resumes_after_a_kill_and_a_sigterm(void **state)
 {
-#define JOB                                                                         \
-    SHOAL_WORD2VEC, SMALL, "--epochs", "12", "--checkpoint", sandbox_path("saves"), \
+#define JOB                                                                                   \
+    SHOAL_WORD2VEC, SMALL, "--epochs", "12", "--checkpoint", sandbox_path("saves"), "--data", \
         sandbox_path("text")
     pid_t worker;
 
     (void)state;
     write_text("");
     program_start(JOB);
-    worker = program_await_number("worker 0 is pid ");
+    worker = program_await_number("started worker-0 pid=");
     kill(worker, SIGKILL);
-    program_await("worker 0 was killed");
+    program_await("started worker-0 pid=");
     kill(-program.pid, SIGTERM);
     program_finish();
     assert_int_equal(program_run(JOB), 0);
@@ -124,7 +126,7 @@ static void an_accent_of_its_own_stays_in_its_word(void **state)
 {
     (void)state;
     assert_int_equal(program_run(SHOAL_WORD2VEC, "--epochs", "1", "--min-count", "1", "--near",
-                                 "nai\u0308ve", write_text("Nai\u0308ve ")),
+                                 "nai\u0308ve", "--data", write_text("Nai\u0308ve ")),
                      0);
     assert_printed("vocabulary=6721 ");
 }
@@ -136,15 +138,16 @@ static void bad_input_is_named(void **state)
     (void)state;
     fwrite("\xff\xfeh\0i\0", 1, 6, file);
     fclose(file);
-    assert_exit(program_run(SHOAL_WORD2VEC, sandbox_path("wide")), 1, "UTF-16");
-    assert_exit(program_run(SHOAL_WORD2VEC, sandbox_path("missing")), 1, "No such file");
-    assert_exit(program_run(SHOAL_WORD2VEC, "/dev/null"), 1, "empty");
+    assert_exit(program_run(SHOAL_WORD2VEC, "--data", sandbox_path("wide")), 1, "UTF-16");
+    assert_exit(program_run(SHOAL_WORD2VEC, "--data", sandbox_path("missing")), 1, "No such file");
+    assert_exit(program_run(SHOAL_WORD2VEC, "--data", "/dev/null"), 1, "empty");
     assert_exit(program_run(SHOAL_WORD2VEC, "--dim", "0"), 2, "--dim");
-    assert_exit(program_run(SHOAL_WORD2VEC, "--output", sandbox_path("no/folder"), write_text("")),
+    assert_exit(program_run(SHOAL_WORD2VEC, "--output", sandbox_path("no/folder"), "--data",
+                            write_text("")),
                 1, "cannot write");
-    assert_exit(
-        program_run(SHOAL_WORD2VEC, "--epochs", "1", "--min-count", "9999", sandbox_path("text")),
-        1, "lower --min-count");
+    assert_exit(program_run(SHOAL_WORD2VEC, "--epochs", "1", "--min-count", "9999", "--data",
+                            sandbox_path("text")),
+                1, "lower --min-count");
 }
 
 static void the_dictionary_gives_neighbours_that_make_sense(void **state)
