@@ -72,7 +72,9 @@ SHOAL_API int shoal_graph_add_tensor(shoal_graph *graph, const char *name,
 
 /*
  * SHOAL_ERR_INVALID, naming the node, for a cycle, an unknown parent, a tensor with two writers, or
- * a reader that is not ordered after its writer. shoal_pool_create() does this too.
+ * a reader that is not ordered after its writer. shoal_pool_create() does this too. It takes linear
+ * time: if over 16,384 nodes are too tangled to prove each reader's order, their edges are
+ * inferred.
  */
 SHOAL_API int shoal_graph_validate(const shoal_graph *graph);
 

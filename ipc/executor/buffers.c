@@ -2,7 +2,8 @@
  * Which tensors share a buffer. Nodes that are not ordered may run at once, so a buffer can be used
  * again only by a descendant of all its readers. It comes free at the first child of its last
  * reader, if that is one, and from there passes down from first child to first child until a node
- * needs it. So a chain of any length has two buffers.
+ * needs it. So a chain of any length has two buffers. Where it is in doubt whether a reader comes
+ * first, the buffer is not used again.
  */
 #include <stdlib.h>
 
@@ -41,7 +42,7 @@ static uint32_t freed_at(const struct plan *plan, const struct port *port)
     return first_child(plan, plan->links[port->readers.first + port->readers.count - 1]);
 }
 
-static int find_kept(const struct plan *plan, bool *kept)
+static int find_kept(struct plan *plan, bool *kept)
 {
     struct question *questions = calloc(plan->count.links, sizeof(*questions));
     size_t count = 0;
@@ -55,11 +56,11 @@ static int find_kept(const struct plan *plan, bool *kept)
         if (!(kept[number] = !can_share(port) || freed_at(plan, port) == plan_sink(plan)))
             for_each_in(plan->links, port->readers, reader)
                 questions[count++] =
-                    (struct question){*reader, freed_at(plan, port), number, false};
+                    (struct question){*reader, freed_at(plan, port), number, ANSWER_OPEN};
     }
     rc = plan_answer(plan, questions, count);
     for (size_t i = 0; i < count; i++)
-        kept[questions[i].subject] |= !questions[i].yes;
+        kept[questions[i].subject] |= questions[i].answer != ANSWER_YES;
     free(questions);
     return rc;
 }

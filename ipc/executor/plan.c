@@ -1,4 +1,4 @@
-/* From a graph to a plan, with no recursion, and in linear time but for what ancestry.c says. */
+/* From a graph to a plan, in linear time and with no recursion. */
 #include "ipc/executor/plan.h"
 
 #include <stdlib.h>
@@ -6,10 +6,13 @@
 
 #include "shm/base/hash.h"
 
+#define IN_DOUBT 1
+
 /* Arrays by the builder's numbers of nodes. */
 struct sorting {
     const shoal_graph *graph;
     struct plan *plan;
+    bool infer_edges;
     uint32_t count;
     uint32_t *edges;
     struct list *parents, *children; /* in `edges` */
@@ -74,7 +77,7 @@ static void find_edges(struct sorting *sorting)
         sorting->parents[node].first = used;
         for_each_in(graph->links, graph->nodes[node].after, parent)
             add_edge(sorting, *parent, node);
-        if (graph->infer_edges)
+        if (sorting->infer_edges)
             for_each_in(graph->links, graph->nodes[node].inputs, port)
                 add_edge(sorting, sorting->plan->ports[*port].writer, node);
         used += sorting->parents[node].count;
@@ -268,7 +271,8 @@ static void copy_trades(const shoal_graph *graph, struct plan *plan)
     }
 }
 
-static int check_readers(const struct plan *plan, size_t most)
+/* IN_DOUBT if no reader is known to be out of order, but some are not known to be in order. */
+static int check_readers(struct plan *plan, size_t most)
 {
     struct question *questions = calloc(most + 1, sizeof(*questions));
     size_t count = 0;
@@ -280,10 +284,12 @@ static int check_readers(const struct plan *plan, size_t most)
         for_each_in(plan->links, plan->nodes[node].inputs, port)
             if (plan->ports[*port].writer != NONE)
                 questions[count++] =
-                    (struct question){plan->ports[*port].writer, node, *port, false};
+                    (struct question){plan->ports[*port].writer, node, *port, ANSWER_OPEN};
     rc = plan_answer(plan, questions, count);
-    for (const struct question *asked = questions; !rc && asked < questions + count; asked++)
-        if (!asked->yes)
+    for (const struct question *asked = questions; rc >= 0 && asked < questions + count; asked++)
+        if (asked->answer == ANSWER_OPEN)
+            rc = IN_DOUBT;
+        else if (asked->answer == ANSWER_NO)
             rc = fail(SHOAL_ERR_INVALID,
                       "node '%s' reads tensor '%s', but is not ordered after its writer '%s'",
                       node_name(plan, asked->node), plan->text + plan->ports[asked->subject].name,
@@ -309,10 +315,10 @@ static int compile(struct sorting *sorting)
     copy_trades(graph, plan);
     if ((rc = find_bindings(graph, plan)))
         return rc;
-    return graph->infer_edges ? 0 : check_readers(plan, graph->link_count);
+    return sorting->infer_edges ? 0 : check_readers(plan, graph->link_count);
 }
 
-int plan_make(const shoal_graph *graph, struct plan *plan)
+static int make(const shoal_graph *graph, bool infer_edges, struct plan *plan)
 {
     size_t nodes = graph->node_names.count, ports = graph->tensor_names.count;
     struct list *lists = calloc(2 * nodes + 1, sizeof(*lists));
@@ -337,11 +343,29 @@ int plan_make(const shoal_graph *graph, struct plan *plan)
         !plan->buffer_bytes || !plan->links || !plan->text)
         rc = fail_no_heap();
     else
-        rc = compile(&(struct sorting){graph, plan, (uint32_t)nodes, numbers + 3 * nodes, lists,
-                                       lists + nodes, numbers, numbers + nodes,
-                                       numbers + 2 * nodes});
+        rc = compile(&(struct sorting){graph, plan, infer_edges, (uint32_t)nodes,
+                                       numbers + 3 * nodes, lists, lists + nodes, numbers,
+                                       numbers + nodes, numbers + 2 * nodes});
     free(lists);
     free(numbers);
+    return rc;
+}
+
+/*
+ * An edge from a writer to its reader changes nothing if they are ordered already, and makes the
+ * graph sound if they are not. It closes no cycle, as every writer precedes its readers in the
+ * plan.
+ */
+int plan_make(const shoal_graph *graph, struct plan *plan)
+{
+    int rc = make(graph, graph->infer_edges, plan);
+    uint64_t swept = plan->swept;
+
+    if (rc != IN_DOUBT)
+        return rc;
+    plan_free(plan);
+    rc = make(graph, true, plan);
+    plan->swept += swept;
     return rc;
 }
 

@@ -53,6 +53,7 @@ struct plan {
     uint64_t *buffer_bytes;
     uint32_t *links;
     char *text;
+    uint64_t swept; /* nodes and edges that plan_answer() has gone over in its passes */
 };
 
 static inline uint32_t plan_sink(const struct plan *plan)
@@ -90,12 +91,21 @@ void plan_free(struct plan *plan);
  */
 int plan_buffers(struct plan *plan, bool by_consumer);
 
+enum answer {
+    ANSWER_OPEN, /* too costly to find out; but the one precedes the other in the plan */
+    ANSWER_YES,
+    ANSWER_NO,
+};
+
 /* Whether one node is a proper ancestor of another. */
 struct question {
     uint32_t ancestor, node;
     uint32_t subject; /* the asker's */
-    bool yes;
+    enum answer answer;
 };
 
+/* Of the whole graph, in one call. So nothing stays open in a graph of 64 times as many nodes. */
+#define MOST_SWEEPS 256
+
 /* May reorder the questions. */
-int plan_answer(const struct plan *plan, struct question *questions, size_t count);
+int plan_answer(struct plan *plan, struct question *questions, size_t count);

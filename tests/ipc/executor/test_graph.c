@@ -160,6 +160,7 @@ static void a_mesh_of_a_hundred_thousand_nodes_is_judged_exactly(void **state)
 {
     shoal_graph *graph = new_graph(false);
     uint64_t random = 1;
+    struct plan plan;
 
     (void)state;
     for (int i = 0; i < LONG; i++) {
@@ -171,9 +172,65 @@ static void a_mesh_of_a_hundred_thousand_nodes_is_judged_exactly(void **state)
                    numbered('n', above + (i + 10) % WIDTH).text),
              READS(i > LONG / 2 + 20 * WIDTH ? numbered('t', far).text : NULL));
     }
-    assert_ok(shoal_graph_validate(graph));
+    assert_ok(plan_make(graph, &plan));
+    assert_in_range(plan.swept, 0, 4 * LONG); /* one sweep */
+    plan_free(&plan);
     NODE(graph, "stray", AFTER("n50000"), READS("t0", "t49902"));
     assert_invalid(graph, "node 'stray' reads tensor 't49902'");
+}
+
+/*
+ * Such a mesh again. A longer chain beside it keeps it off the spine, so most of its readers need a
+ * pass.
+ */
+static shoal_graph *tangle(int nodes)
+{
+    shoal_graph *graph = new_graph(false);
+    uint64_t random = 1;
+
+    for (int i = 0; i < nodes / WIDTH + 2; i++)
+        NODE(graph, numbered('c', i).text, AFTER(i ? numbered('c', i - 1).text : NULL));
+    for (int i = 0; i < nodes; i++) {
+        int above = i - i % WIDTH - WIDTH, far = (int)random_below(&random, nodes / 2 - 20 * WIDTH);
+
+        TENSOR(graph, numbered('t', i).text, FLOATS(1));
+        NODE(graph, numbered('n', i).text, WRITES(numbered('t', i).text),
+             AFTER(above < 0 ? NULL : numbered('n', i - WIDTH).text,
+                   numbered('n', above + (i + 1) % WIDTH).text,
+                   numbered('n', above + (i + 10) % WIDTH).text),
+             READS(i > nodes / 2 ? numbered('t', far).text : NULL,
+                   numbered('t', i % (nodes / 2 - 20 * WIDTH)).text));
+    }
+    return graph;
+}
+
+static bool is_parent(const struct plan *plan, uint32_t node, uint32_t child)
+{
+    for_each_in(plan->links, plan->nodes[child].parents, parent)
+        if (*parent == node)
+            return true;
+    return false;
+}
+
+static void what_is_too_costly_to_prove_is_made_so(void **state)
+{
+    shoal_graph *graph = tangle(LONG);
+    const uint64_t sweep = 4 * LONG + 2 * LONG / WIDTH + 2 * WIDTH;
+    struct plan plan;
+
+    (void)state;
+    assert_ok(plan_make(graph, &plan));
+    assert_in_range(plan.swept, (MOST_SWEEPS - 1) * sweep, (MOST_SWEEPS + 1) * sweep);
+    for (const struct port *port = plan.ports; port < plan.ports + plan.count.ports; port++)
+        for_each_in(plan.links, port->readers, reader)
+            assert_that(is_parent(&plan, port->writer, *reader));
+    plan.swept = 0;
+    assert_ok(plan_buffers(&plan, false));
+    assert_in_range(plan.swept, 0, (MOST_SWEEPS + 1) * (sweep + LONG));
+    plan_free(&plan);
+    /* What is plain to see is still refused. */
+    NODE(graph, "stray", AFTER("n50000"), READS("t99999"));
+    assert_invalid(graph, "node 'stray' reads tensor 't99999'");
 }
 
 #define SOME 300
@@ -210,7 +267,8 @@ static void ancestry_agrees_with_the_transitive_closure(void **state)
         }
         assert_ok(plan_answer(&plan, questions, ARRAY_SIZE(questions)));
         for (size_t i = 0; i < ARRAY_SIZE(questions); i++)
-            assert_that(questions[i].yes == above[questions[i].node][questions[i].ancestor]);
+            assert_that(questions[i].answer ==
+                        (above[questions[i].node][questions[i].ancestor] ? ANSWER_YES : ANSWER_NO));
         plan_free(&plan);
         shoal_graph_close(graph);
     }
@@ -289,6 +347,7 @@ int main(void)
         cmocka_unit_test(a_hundred_thousand_nodes_need_next_to_no_stack),
         cmocka_unit_test(a_chain_has_two_buffers_and_one_for_its_output),
         cmocka_unit_test(a_mesh_of_a_hundred_thousand_nodes_is_judged_exactly),
+        cmocka_unit_test(what_is_too_costly_to_prove_is_made_so),
         cmocka_unit_test(ancestry_agrees_with_the_transitive_closure),
         cmocka_unit_test(names_stay_text_in_graphviz),
         sandbox_test(graphviz_draws_each_name_as_it_is),
