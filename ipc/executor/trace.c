@@ -1,4 +1,6 @@
-/* A run's timeline in the Chrome trace format: a track for each worker, and a slice for each node.
+/*
+ * A run's timeline in the Chrome trace format: a track for each worker, and a slice for each node.
+ * It has no displayTimeUnit, which some versions of Perfetto take for the unit of the numbers.
  */
 #include <jansson.h>
 
@@ -32,7 +34,7 @@ static json_t *track(const struct span *span)
 char *trace_to_json(const struct plan *plan, const struct span *spans, uint64_t run_id)
 {
     json_t *events = json_array();
-    json_t *trace = json_pack("{so ss}", "traceEvents", events, "displayTimeUnit", "ns");
+    json_t *trace = json_pack("{so}", "traceEvents", events);
     int32_t named[SHOAL_MAX_WORKERS] = {0}; /* the pid of each member's latest track */
     bool failed = !trace;
     char *text;
