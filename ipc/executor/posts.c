@@ -74,17 +74,28 @@ static int find_pools(shoal_worker *worker)
     return rc == SHOAL_ERR_NOT_FOUND ? 0 : rc;
 }
 
-/* A worker that has the trade will most likely run it itself. */
-static shoal_placement placement_for(const shoal_worker *worker, const struct post *post,
-                                     uint32_t trade)
+/*
+ * A new tensor goes where this worker is if it has the trade, as it will most likely run it itself.
+ * A buffer stays wherever any that has the trade is, or writers on two nodes would move it to and
+ * fro.
+ */
+static void place_inputs(const shoal_worker *worker, struct post *post, uint32_t trade)
 {
-    const struct member *reader =
-        post->can_run[trade] || numa_sole_node >= 0 ? NULL : roster_find(&post->pool, trade);
-    int place = load_relaxed(&(reader ? reader : worker->member)->place);
+    const struct member *first = numa_sole_node < 0 ? roster_find(&post->pool, trade, NULL) : NULL;
+    int place = load_relaxed(&(first && !post->can_run[trade] ? first : worker->member)->place);
+    struct duty *duty = &post->duties[trade];
 
-    if (place == PLACE_INTERLEAVED)
-        return (shoal_placement){.policy = SHOAL_PLACE_INTERLEAVED};
-    return (shoal_placement){SHOAL_PLACE_NODE, place};
+    duty->placement = place == PLACE_INTERLEAVED
+                          ? (shoal_placement){.policy = SHOAL_PLACE_INTERLEAVED}
+                          : (shoal_placement){SHOAL_PLACE_NODE, place};
+    for (place = 0; place < PLACE_COUNT; place++)
+        duty->suits[place] = !first;
+    for (const struct member *member = first; member;
+         member = roster_find(&post->pool, trade, member))
+        duty->suits[load_relaxed(&member->place)] = true;
+    /* This process may be barred from that node, and then uses the nearest. */
+    if ((place = numa_resolve(duty->placement)) >= 0)
+        duty->suits[place] = true;
 }
 
 static void assign_duties(shoal_worker *worker, struct post *post)
@@ -98,7 +109,7 @@ static void assign_duties(shoal_worker *worker, struct post *post)
         if (trade_allows(plan, trade, load_relaxed(&worker->member->id)))
             duty->function = worker_function(worker, plan->text + trade->name, trade->hash);
         post->can_run[number] = duty->function;
-        duty->placement = placement_for(worker, post, number);
+        place_inputs(worker, post, number);
         if (duty->function)
             worker->lanes[worker->lane_count++] = (struct lane){post, number};
     }

@@ -97,20 +97,28 @@ bool trade_allows(const struct plan *plan, const struct trade *trade, uint64_t i
     return !trade->workers.count;
 }
 
-const struct member *roster_find(const struct pool *pool, uint32_t number)
+static bool has_trade(const struct member *member, const struct pool *pool, uint32_t number)
 {
     const struct trade *trade = &pool->plan.trades[number];
+    uint32_t peer = atomic_load(&member->peer);
 
-    for_each_member(pool->executor, member) {
-        uint32_t peer = atomic_load(&member->peer);
+    if (!peer || (peer & JOINING) || !trade_allows(&pool->plan, trade, load_relaxed(&member->id)))
+        return false;
+    for (uint32_t i = atomic_load(&member->function_count); i--;)
+        if (load_relaxed(&member->functions[i]) == trade->hash)
+            return true;
+    return false;
+}
 
-        if (!peer || (peer & JOINING) ||
-            !trade_allows(&pool->plan, trade, load_relaxed(&member->id)))
-            continue;
-        for (uint32_t i = atomic_load(&member->function_count); i--;)
-            if (load_relaxed(&member->functions[i]) == trade->hash)
-                return member;
-    }
+const struct member *roster_find(const struct pool *pool, uint32_t trade,
+                                 const struct member *after)
+{
+    const struct executor *executor = pool->executor;
+
+    for (const struct member *member = after ? after + 1 : executor->members;
+         member < executor->members + executor->config.max_workers; member++)
+        if (has_trade(member, pool, trade))
+            return member;
     return NULL;
 }
 
@@ -122,7 +130,7 @@ bool trade_is_served(const struct pool *pool, uint32_t trade)
 
     /* A search can miss both a worker that joins behind it and one that then leaves ahead of it. */
     while (answer >> 1 != roster) {
-        answer = roster << 1 | (roster_find(pool, trade) != NULL);
+        answer = roster << 1 | (roster_find(pool, trade, NULL) != NULL);
         if ((roster = atomic_load(current)) == answer >> 1)
             store_relaxed(known, answer);
     }

@@ -17,8 +17,9 @@ void roster_probe(const struct executor *executor);
 /* Whether a trade allows a worker of this id. */
 bool trade_allows(const struct plan *plan, const struct trade *trade, uint64_t id);
 
-/* Some worker that has the trade of this number, or NULL. */
-const struct member *roster_find(const struct pool *pool, uint32_t number);
+/* The next worker that has the trade, or NULL. With `after` NULL, the first. */
+const struct member *roster_find(const struct pool *pool, uint32_t trade,
+                                 const struct member *after);
 
 /* These remember their answers for as long as the roster stays the same. */
 bool trade_is_served(const struct pool *pool, uint32_t trade);

@@ -17,7 +17,6 @@
 
 #include "ipc/executor/worker.h"
 #include "shm/base/clock.h"
-#include "shm/numa.h"
 
 static struct heap *heap_in(const shoal_worker *worker)
 {
@@ -135,13 +134,13 @@ static int publish(shoal_worker *worker, size_t index, hold_ref hold)
     return 0;
 }
 
-/* Where the first reader is, and here if there is none. */
-static shoal_placement placement_of(const shoal_worker *worker, const struct port *port)
+/* That of the first reader, and of this node if there is none. */
+static const struct duty *consumer_of(const shoal_worker *worker, const struct port *port)
 {
     const struct plan *plan = plan_in(worker);
     uint32_t reader = port->readers.count ? plan->links[port->readers.first] : worker->node;
 
-    return worker->post->duties[plan->nodes[reader].trade].placement;
+    return &worker->post->duties[plan->nodes[reader].trade];
 }
 
 static int allocate(shoal_worker *worker, size_t index, const shoal_tensor_info *like)
@@ -149,7 +148,8 @@ static int allocate(shoal_worker *worker, size_t index, const shoal_tensor_info 
     shoal_tensor tensor;
     int rc = shoal_tensor_alloc(
         worker->executor.object.domain, like->dtype, like->ndim, like->shape,
-        SHOAL_OPTIONS(tensor, .placement = placement_of(worker, port_at(worker, index))), &tensor);
+        SHOAL_OPTIONS(tensor, .placement = consumer_of(worker, port_at(worker, index))->placement),
+        &tensor);
 
     return rc ? rc : publish(worker, index, tensor.opaque[1]);
 }
@@ -157,14 +157,14 @@ static int allocate(shoal_worker *worker, size_t index, const shoal_tensor_info 
 static int use_buffer(shoal_worker *worker, size_t index, const struct port *port)
 {
     hold_ref kept = atomic_load(&cell_for(&worker->flow, port)->hold);
-    shoal_placement placement = placement_of(worker, port);
+    const struct duty *consumer = consumer_of(worker, port);
     struct heap *heap = heap_in(worker);
     int rc;
 
     if (likely(kept && hold_is_takeable(heap, kept) &&
-               load_relaxed(&descriptor_of(heap, kept)->place) == numa_resolve(placement)))
+               consumer->suits[load_relaxed(&descriptor_of(heap, kept)->place)]))
         return borrow(worker, index, kept);
-    rc = raw_alloc(heap, plan_in(worker)->buffer_bytes[port->buffer], placement, &kept);
+    rc = raw_alloc(heap, plan_in(worker)->buffer_bytes[port->buffer], consumer->placement, &kept);
     return rc ? rc : publish(worker, index, kept);
 }
 

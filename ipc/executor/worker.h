@@ -3,6 +3,7 @@
 
 #include "ipc/executor/executor.h"
 #include "ipc/executor/flow.h"
+#include "shm/numa.h"
 
 struct function {
     char *name;
@@ -16,6 +17,7 @@ struct duty {
     const struct function *function; /* NULL if it has none */
     uint32_t turn;                   /* among the replicas */
     shoal_placement placement;       /* of the tensors that the trade reads */
+    bool suits[PLACE_COUNT];         /* where such a tensor may stay, once it is there */
 };
 
 /* A worker's part in one pool. */

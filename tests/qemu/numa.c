@@ -395,6 +395,39 @@ static void intermediates_lie_where_their_reader_is(void **state)
     close_executor(*state, executor);
 }
 
+/* Each of them can write and read, so each would have the buffer on its own node. */
+static void workers_on_two_nodes_leave_a_buffer_where_it_is(void **state)
+{
+    shoal_executor *executor = open_executor(*state, NULL);
+    shoal_graph *graph = new_graph(true);
+    shoal_worker *workers[2];
+    void *buffer = NULL;
+    shoal_pool *pool;
+
+    for (int node = 0; node < 2; node++) {
+        assert_ok(shoal_numa_pin_node(node));
+        workers[node] = open_worker(executor, 0);
+    }
+    TENSOR(graph, "declared", FLOATS(KiB));
+    NODE(graph, "write", .function = "sum", WRITES("declared"));
+    NODE(graph, "read", .function = "sum", READS("declared"));
+    pool = pool_of(executor, "pair", graph, 1, NULL);
+    for (int turn = 0; turn < 4; turn++) {
+        shoal_run run = submit(pool, NULL);
+        const shoal_task *task = take(workers[turn % 2], "write");
+
+        assert_that(!buffer || task->outputs[0].data == buffer);
+        buffer = task->outputs[0].data;
+        assert_ok(shoal_task_finish(task, sum(task)));
+        drain(workers[turn % 2]);
+        assert_ok(shoal_pool_wait(pool, run, 0, NULL));
+    }
+    for (int node = 0; node < 2; node++)
+        shoal_worker_close(workers[node]);
+    shoal_pool_close(pool);
+    close_executor(*state, executor);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -409,6 +442,7 @@ int main(int argc, char **argv)
         domain_test(the_first_touch_does_not_decide),
         sandbox_test(a_file_is_placed_too),
         domain_test(intermediates_lie_where_their_reader_is),
+        domain_test(workers_on_two_nodes_leave_a_buffer_where_it_is),
     };
     const struct CMUnitTest once[] = {sandbox_test(a_full_node_spills)};
 
