@@ -1,5 +1,6 @@
 """Exceptions, deaths and hangs in the loader's workers."""
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -18,6 +19,13 @@ from shoal.torch import DataLoader, WorkerError
 from shoal.torch._loader.pool import shared_domain
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_workers():
+    """A caught exception may have kept a loader in a cycle."""
+    if workers():
+        gc.collect()
 
 
 def read_bad_file(index):
@@ -234,9 +242,10 @@ def test_an_epoch_after_ctrl_c_in_the_middle_of_a_reply(monkeypatch):
     assert ids_of(loader) == list(range(9))
 
 
-def test_workers_exit_when_the_trainer_is_killed():
+@pytest.mark.parametrize("batch_size", [1, 600], ids=["idle", "held up by a full channel"])
+def test_workers_exit_when_the_trainer_is_killed(batch_size):
     def train():
-        batches = iter(DataLoader(Samples(100), num_workers=2))
+        batches = iter(DataLoader(Samples(6000), batch_size, num_workers=2, collate_fn=list))
         next(batches)
         die()
 
@@ -250,3 +259,20 @@ def test_workers_exit_when_the_trainer_is_killed():
     trainer.join()
     assert ended
     assert trainer.exitcode == -signal.SIGKILL
+
+
+def test_a_replay_keeps_none_of_the_batches_that_it_drops():
+    domain = shared_domain()
+
+    class Large(data.IterableDataset):
+        def __iter__(self):
+            for _ in range(41):
+                yield torch.zeros(1 << 18), domain.stats().resident_bytes
+
+    loader = DataLoader(Large(), num_workers=1)
+    batches = iter(loader)
+    most = max(int(next(batches)[1]) for _ in range(40))
+    loader.load_state_dict(loader.state_dict())
+    del batches
+    ((_, after_the_replay),) = loader
+    assert after_the_replay - most < 20 << 20

@@ -180,6 +180,23 @@ def test_the_items_of_a_failed_batch_come_back(job, tmp_path, num_workers):
     assert left_in(queue) == [0, 1]
 
 
+class Unreadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+def test_a_batch_that_cannot_be_unpickled_gives_back_its_own_items(job, tmp_path):
+    def collate(samples):
+        return Unreadable() if once(tmp_path / "spoilt") else data.default_collate(samples)
+
+    queue = job.work_queue("files", NAMES)
+    batches = iter(DataLoader(Files(queue, 1), 2, collate_fn=collate, num_workers=1))
+    with pytest.raises(ValueError, match="no number"):
+        next(batches)
+    seen = ids_of(batches)
+    assert sorted(seen + left_in(queue)) == [0, *range(2, 8)]
+
+
 @pytest.mark.parametrize(("window", "batch_size", "num_workers"), [(3, 2, 3), (2, 3, 2), (1, 9, 0)])
 def test_a_window_does_not_stall_the_loader(job, window, batch_size, num_workers):
     queue = job.work_queue("files", NAMES, window=window)

@@ -18,6 +18,11 @@ import torch
 import shoal
 
 INLINE = 4096  # arrays of up to this many bytes travel inside the pickle
+_PATIENCE = 0.5  # seconds between looks at the receiver, while its channel is full
+
+# A message's tag is its source times _SORTS, plus one of these.
+_PART, _LAST, _LAST_MARKED = range(3)
+_SORTS = 3
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -69,12 +74,18 @@ class _Pickler(pickle.Pickler):
 
 
 class Sender:
-    """Sends values under the number `source`. One thread at a time may use it."""
+    """Sends values under the number `source`, for one thread at a time.
 
-    def __init__(self, rendezvous: shoal.Rendezvous, source: int = 0) -> None:
+    Waits end if `peer` is gone.
+    """
+
+    def __init__(
+        self, rendezvous: shoal.Rendezvous, source: int = 0, peer: int | None = None
+    ) -> None:
         self._rendezvous = rendezvous
         self._domain = rendezvous.domain
-        self._tag = 2 * source
+        self._tag = _SORTS * source
+        self._peer = peer
         self._blocks: dict[int, shoal.Tensor] = {}  # by address, since the last send
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -101,8 +112,15 @@ class Sender:
         _tensor_over(memory, dtype, 0, shape, strides).copy_(tensor)
         return pickle.PickleBuffer(memory), dtype, 0, shape, strides
 
-    def send(self, key: bytes, value: object) -> None:
-        """Sends nothing if the value cannot be pickled, or the domain has no room for it."""
+    def drop(self) -> None:
+        """Lets go of what `empty` gave for a value that is not to be sent."""
+        self._blocks.clear()
+
+    def send(self, key: bytes, value: object, mark: bool = False) -> None:
+        """Sends nothing if the value cannot be pickled, or the domain has no room for it.
+
+        The receiver learns the `mark` even if it cannot load the value.
+        """
         parts: list[shoal.Tensor] = []
 
         def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -119,11 +137,20 @@ class Sender:
         try:
             pickler.dump(value)
         finally:
-            self._blocks.clear()
+            self.drop()
         pickled = self._domain.tensor(file.getbuffer())
         for part in parts:
-            self._rendezvous.send(key, part, share=True, tag=self._tag)
-        self._rendezvous.send(key, pickled, tag=self._tag + 1)
+            self._post(key, part, _PART)
+        self._post(key, pickled, _LAST_MARKED if mark else _LAST)
+
+    def _post(self, key: bytes, block: shoal.Tensor, sort: int) -> None:
+        tag = self._tag + sort
+        while True:
+            try:
+                return self._rendezvous.send(key, block, _PATIENCE, share=sort == _PART, tag=tag)
+            except shoal.TimeoutError:
+                if self._peer is not None and not self._domain.peer_alive(self._peer):
+                    raise shoal.PeerDiedError("the trainer is gone") from None
 
 
 class Receiver:
@@ -135,14 +162,14 @@ class Receiver:
         self._peer = peer
         self._parts: defaultdict[int, list[shoal.Tensor]] = defaultdict(list)
 
-    def receive(self, timeout: float | None = None) -> tuple[int, list[shoal.Tensor]]:
-        """The source of the next value, and what `load` needs. Waits end if `peer` is gone."""
+    def receive(self, timeout: float | None = None) -> tuple[int, list[shoal.Tensor], bool]:
+        """The next value's source, what `load` needs, and its mark. Waits end if `peer` is gone."""
         while True:
             message = self._rendezvous.recv_message(self._key, timeout, sender=self._peer)
-            source, is_last = divmod(message.tag, 2)
+            source, sort = divmod(message.tag, _SORTS)
             self._parts[source].append(message.value)
-            if is_last:
-                return source, self._parts.pop(source)
+            if sort != _PART:
+                return source, self._parts.pop(source), sort == _LAST_MARKED
 
     def forget(self, source: int) -> None:
         """Drops the part of a value that a sender left when it died."""

@@ -37,7 +37,7 @@ class Inbox:
     def get(self, timeout: float) -> Event | None:
         draining = bool(self._dead)
         try:
-            source, parts = self._receiver.receive(0 if draining else timeout)
+            source, parts, finishes_items = self._receiver.receive(0 if draining else timeout)
         except shoal.TimeoutError:
             if not draining:
                 return None
@@ -47,10 +47,11 @@ class Inbox:
             return Event(worker, Kind.DIED)
         worker = source % self._workers
         try:
-            return Event(worker, *load(parts))
+            kind, value = load(parts)
         except Exception:
             where = f"while unpickling a batch of DataLoader worker process {worker}"
-            return Event(worker, Kind.ERROR, ExceptionWrapper(where=where))
+            kind, value = Kind.ERROR, ExceptionWrapper(where=where)
+        return Event(worker, kind, value, finishes_items)
 
     def close(self) -> None:
         """Called once the rendezvous has been aborted."""

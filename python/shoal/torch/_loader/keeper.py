@@ -96,11 +96,15 @@ class Keeper:
         self._batches.append(finished)
         return True
 
-    def acknowledge(self) -> None:
+    def acknowledge(self, arrived: bool = True) -> None:
+        """Settles the oldest batch. If the trainer could not take it in, its items go back."""
         for queue, lease in self._batches[0]:
             # A restore voids leases, and the dataset may have released this one itself.
             with contextlib.suppress(shoal.StaleError):
-                _native.WorkQueue.ack(queue, lease)
+                if arrived:
+                    _native.WorkQueue.ack(queue, lease)
+                else:
+                    queue.release(lease)
         self._batches.popleft()
 
     def give_back_last(self) -> None:

@@ -63,7 +63,8 @@ class _Worker:
         self.pending: deque[Task] = deque()
         self.ready: deque[tuple[Task, Event]] = deque()
         self.replies = 0  # in this pass over an iterable dataset
-        self.owed = 0  # batches that the trainer has had, whose items it has not been told to ack
+        # For each batch taken whose items it has not been told to settle: whether that arrived whole.
+        self.owed: deque[bool] = deque()
         self.unconfirmed = 0  # those that it has been told, and has not confirmed
 
 
@@ -125,7 +126,8 @@ class Pool:
             worker = self._wait(self._whose_turn)
             self._order.remove(worker)
             task, event = worker.ready.popleft()
-            worker.owed += event.finishes_items
+            if event.finishes_items:
+                worker.owed.append(event.kind != Kind.ERROR)
             if event.kind <= Kind.ERROR:
                 break
             if event.kind == Kind.PAUSED:
@@ -154,8 +156,8 @@ class Pool:
             return
         for worker in self._workers:
             while worker.owed:
-                self._rendezvous.send(ack_key(worker.number), None)
-                worker.owed -= 1
+                self._rendezvous.send(ack_key(worker.number), worker.owed[0])
+                worker.owed.popleft()
                 worker.unconfirmed += 1
         if wait:
             self._wait(lambda: not any(worker.unconfirmed for worker in self._workers))
@@ -326,7 +328,8 @@ class Pool:
         """Drops a dead worker's batches, whose items are back in the queue."""
         worker.pending.clear()
         worker.ready.clear()
-        worker.owed = worker.unconfirmed = 0
+        worker.owed.clear()
+        worker.unconfirmed = 0
         self._order = deque(other for other in self._order if other is not worker)
         for _ in range(self._settings.prefetch):
             self._assign(worker)

@@ -40,7 +40,7 @@ def ack_key(worker: int) -> bytes:
 
 
 class Kind(enum.IntEnum):
-    """What a worker sends: (kind, value, whether it finishes work items)."""
+    """What a worker sends: (kind, value), marked if it finishes work items."""
 
     # The replies to a task.
     BATCH = 0
@@ -111,7 +111,7 @@ class _Worker:
         self._rendezvous = rendezvous
         self._trainer = trainer
         self._board = Board(rendezvous.recv(task_key(number), sender=trainer))
-        self._sender = Sender(rendezvous, number)
+        self._sender = Sender(rendezvous, number, trainer)
         self._keeper = Keeper(self._board, self._start_acknowledging)
         self._map = MapFetcher(job.recipe, self._board, self._sender.empty)
         self._iterable = isinstance(job.recipe.dataset, IterableDataset)
@@ -127,9 +127,8 @@ class _Worker:
 
     def _notify(self, kind: Kind, value: object = None) -> None:
         # Under a number of its own, since another thread may be in the middle of a batch.
-        Sender(self._rendezvous, self._job.workers + self._number).send(
-            REPLIES, (kind.value, value, False)
-        )
+        sender = Sender(self._rendezvous, self._job.workers + self._number, self._trainer)
+        sender.send(REPLIES, (kind.value, value))
 
     def set_up(self, seed: int, pipe_seed: int | None) -> None:
         job, number, dataset = self._job, self._number, self._job.recipe.dataset
@@ -183,7 +182,9 @@ class _Worker:
         if self._stream is None:
             seed_pipe(self._job.recipe.dataset, self._begin.pipe_seed)
             self._stream = StreamFetcher(self._job.recipe, self._board, self._keeper)
-            self._stream.skip(self._begin.skip)
+            for _ in range(self._begin.skip):
+                self._stream.skip(1)
+                self._sender.drop()
         try:
             return Kind.BATCH, self._stream.fetch()
         except Paused:
@@ -196,12 +197,12 @@ class _Worker:
         try:
             kind, value = self._fetch(index, suspect)
             finishes = self._keeper.close_batch()
-            self._sender.send(REPLIES, (kind.value, value, finishes))
+            self._sender.send(REPLIES, (kind.value, value), finishes)
         except Exception:
             # The batch is lost, and with it the last samples of these items.
             if finishes or self._keeper.close_batch():
                 self._keeper.give_back_last()
-            self._sender.send(REPLIES, (Kind.ERROR.value, self._error(), False))
+            self._sender.send(REPLIES, (Kind.ERROR.value, self._error()))
 
     def _start_acknowledging(self) -> None:
         self._notify(Kind.USES_QUEUE)
@@ -211,8 +212,8 @@ class _Worker:
         """Runs beside the dataset, which may be waiting for just these acknowledgements."""
         try:
             while True:
-                self._rendezvous.recv(ack_key(self._number), sender=self._trainer)
-                self._keeper.acknowledge()
+                arrived = self._rendezvous.recv(ack_key(self._number), sender=self._trainer)
+                self._keeper.acknowledge(arrived)
                 self._notify(Kind.ACKNOWLEDGED)
         except (shoal.AbortedError, shoal.PeerDiedError):
             time.sleep(_GRACE)
