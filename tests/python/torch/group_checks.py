@@ -2,11 +2,13 @@
 
 import functools
 import operator
+import time
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 import shoal
 
@@ -202,6 +204,22 @@ def asynchronous_calls_return_before_the_others_come(rank, size):
 
 
 @check
+def a_works_future_is_done_when_its_wait_returns(rank, size):
+    for _ in range(20):
+        for source in range(1, size if rank == 0 else 0):
+            dist.recv(torch.empty(1), source)
+        work = dist.all_reduce(of(rank, 3), async_op=True)
+        future = work.get_future()
+        waited = future.then(lambda _, work=work: work.wait())
+        if rank:
+            dist.send(torch.ones(1), 0)
+        while not work.is_completed():
+            time.sleep(0)
+        same(future.value(), [total(size, 3)])
+        assert waited.wait()
+
+
+@check
 def a_callback_may_wait_for_a_collective(rank, size):
     def again(future):
         return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
@@ -276,11 +294,13 @@ def subgroups_are_independent(rank, size):
 @check
 def bad_arguments_are_refused_and_harm_nothing(rank, size):
     one = torch.ones(1)
+    wrapped = AsyncCollectiveTensor(torch.ones(3))[1:]
     for words, call in [
         ("does not take torch.float32", lambda: dist.all_reduce(one, ReduceOp.BOR)),
         ("does not take torch.uint32", lambda: dist.all_reduce(one.to(torch.uint32))),
         ("PREMUL_SUM", lambda: dist.all_reduce(one, dist._make_nccl_premul_sum(2.0))),
         ("is on meta", lambda: dist.all_reduce(one.to("meta"))),
+        ("class AsyncCollectiveTensor", lambda: dist.all_reduce(wrapped)),
         ("sparse", lambda: dist.broadcast(one.to_sparse(), 0)),
         ("the root is 9", lambda: dist.broadcast(one, group_src=9)),
         ("the destination is 9", lambda: dist.send(one, group_dst=9)),

@@ -27,6 +27,25 @@ def test_every_call(tmp_path, hosts):
     run_ranks(tmp_path, hosts, check_everything)
 
 
+@pytest.mark.parametrize("hosts", [[0, 0], [0, 1]], ids=str)
+def test_another_default_device(tmp_path, hosts):
+    def body(rank):
+        pretend_host(tmp_path, hosts[rank])
+        own, gathered, sparse = of(rank, 2), torch.empty(4), of(rank, 2).to_sparse()
+        with torch.device("meta"):
+            join(tmp_path, rank, 2)
+            # As C++ calls it. torch's own functions switch the default off.
+            dist.group.WORLD.all_gather_single(gathered, own).wait()
+            dist.group.WORLD.allreduce([sparse]).wait()
+            dist.group.WORLD.all_to_all_single(own, own, [], []).wait()
+            dist.destroy_process_group()
+        same(gathered, torch.cat([of(0, 2), of(1, 2)]))
+        same(sparse.to_dense(), total(2, 2))
+        same(own, gathered[rank::2])
+
+    fork_ranks(tmp_path, 2, body)
+
+
 def test_ranks_that_disagree_are_told_and_go_on(tmp_path):
     def body(rank, size):
         parts = [1, 2] if rank else [1, 1]

@@ -21,6 +21,7 @@ _REDUCTIONS: dict[object, Reduction] = {
     ReduceOp.BXOR: "xor",
 }
 _SUM: object = ReduceOp.SUM
+_PLAIN_DISPATCH = Tensor.__torch_dispatch__
 _BITWISE = ("and", "or", "xor")
 
 
@@ -33,13 +34,18 @@ def only(tensors: Sequence[Tensor]) -> Tensor:
 def dense(*tensors: Tensor) -> None:
     """All are ordinary tensors in the CPU's memory, with one dtype."""
     for tensor in tensors:
+        if (kind := type(tensor)) is not Tensor and kind.__torch_dispatch__ is not _PLAIN_DISPATCH:
+            raise InvalidError(
+                f"a tensor is of the class {kind.__name__}, whose data lies elsewhere; pass the "
+                "plain one, such as its wait() or to_local()"
+            )
         if not tensor.is_cpu:
             raise InvalidError(f"a tensor is on {tensor.device}, and another on the CPU")
-        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
             raise InvalidError("a tensor is sparse, nested or quantized; only all_reduce takes COO")
         if tensor.is_conj() or tensor.is_neg():
             raise InvalidError("a tensor is a lazy view; call resolve_conj() or resolve_neg()")
-        if tensor.dtype != tensors[0].dtype:
+        if tensor is not tensors[0] and tensor.dtype != tensors[0].dtype:
             raise DtypeError(
                 f"the tensors must have one dtype, not {tensors[0].dtype} and {tensor.dtype}"
             )

@@ -159,7 +159,7 @@ class Cluster:
         if not self._leaders:
             self._host.gather(None, bytes_of(tensor), 0)
         else:
-            own = torch.zeros(max(map(len, self._hosts)), tensor.nbytes, dtype=torch.uint8)
+            own = tensor.new_zeros(max(map(len, self._hosts)), tensor.nbytes, dtype=torch.uint8)
             every = [torch.empty_like(own) for _ in self._hosts]
             self._host.gather(own[: self._host.size], bytes_of(tensor), 0)
             self._gloo(self._leaders.allgather, AllgatherOptions(), [every], [own])
@@ -262,7 +262,7 @@ class Cluster:
 def _probe(gloo: _Gloo, rank: int) -> Work | None:
     """A receive that nobody will answer, or None if the connection to the rank is broken."""
     try:
-        work: Work = gloo.recv([torch.empty(1)], rank, _PROBE_TAG)
+        work: Work = gloo.recv([torch.empty(1, device="cpu")], rank, _PROBE_TAG)
     except RuntimeError:
         return None
     return work

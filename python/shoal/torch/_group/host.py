@@ -100,8 +100,8 @@ class Host:
         self, out: Tensor, tensor: Tensor, out_sizes: Sequence[int], sizes: Sequence[int]
     ) -> None:
         # With everyone's sizes, all ranks take the same path or find the same fault.
-        table = torch.empty(self.size, 2, self.size, dtype=torch.int64)
-        self.allgather(table, torch.tensor([sizes, out_sizes]))
+        table = tensor.new_empty(self.size, 2, self.size, dtype=torch.int64)
+        self.allgather(table, table.new_tensor([sizes, out_sizes]))
         sent, expected = table[:, 0], table[:, 1].T
         if not sent.equal(expected):
             source, to = (sent != expected).nonzero()[0].tolist()

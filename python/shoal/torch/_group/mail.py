@@ -96,7 +96,7 @@ class Mail:
         self._postman: threading.Thread | None = None
 
         # An anonymous rendezvous goes with its last rank, however that ends.
-        name = torch.zeros(256, dtype=torch.uint8)
+        name = torch.zeros(256, dtype=torch.uint8, device="cpu")
         if group.rank == 0:
             channels = min(max(1024, 2 * group.size**2), 65535)
             self._rendezvous = domain.rendezvous(channels=channels, depth=_DEPTH)
@@ -104,8 +104,8 @@ class Mail:
         group.broadcast(name, 0, timeout)
         if group.rank != 0:
             self._rendezvous = domain.rendezvous(name.numpy().view("S256")[0].decode(), mode="join")
-        peers = torch.empty(group.size, dtype=torch.int64)
-        group.allgather(torch.tensor([domain.peer]), peers, timeout)
+        peers = torch.empty(group.size, dtype=torch.int64, device="cpu")
+        group.allgather(peers.new_tensor([domain.peer]), peers, timeout)
         self._peers: list[int] = peers.tolist()
 
     def send(self, tensor: Tensor, to: int, tag: int | str, timeout: float) -> Transfer:

@@ -89,14 +89,16 @@ def allreduce_sparse(link: Link, tensor: Tensor) -> None:
     """Sums by giving every rank the entries of all."""
     own = tensor.detach().coalesce()
     indices, values = own.indices().T, own.values()
-    counts = torch.empty(link.size, dtype=torch.int64)
-    link.allgather(counts, torch.tensor([len(values)]))
+    counts = indices.new_empty(link.size)
+    link.allgather(counts, counts.new_tensor([len(values)]))
     gathered = []
     for part in indices, values:
         whole = part.new_empty(int(counts.sum()), *part.shape[1:])
         allgather(link, whole.split_with_sizes(counts.tolist()), part)
         gathered.append(whole)
-    total = torch.sparse_coo_tensor(gathered[0].T, gathered[1], own.shape, check_invariants=True)
+    total = torch.sparse_coo_tensor(
+        gathered[0].T, gathered[1], own.shape, device="cpu", check_invariants=True
+    )
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(total.coalesce())
 

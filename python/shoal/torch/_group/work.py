@@ -57,12 +57,14 @@ class Queued(Work):
     def __init__(self, tensors: list[Tensor], run: Callable[[], object]) -> None:
         super().__init__()
         self._tensors, self._run = tensors, run
-        self._done = threading.Event()
         self._error: Exception | None = None
         self._outcome: Future[list[Tensor]] = Future()
         # set_exception() stores a value that only Python takes for an error. Raised in a callback
         # it becomes one that DDP's C++ sees too.
         self._future = self._outcome.then(_value)
+        # The work ends after its future has, as torch's do, but before the user's callbacks run.
+        self._done = done = threading.Event()
+        self._future.add_done_callback(lambda _: done.set())
 
     def run(self) -> None:
         try:
@@ -70,10 +72,9 @@ class Queued(Work):
         except Exception as error:
             self._error = error
         del self._run
-        self._done.set()
 
     def announce(self) -> None:
-        """Runs the user's callbacks."""
+        """Ends the work, and runs the user's callbacks."""
         if self._error:
             self._outcome.set_exception(self._error)  # type: ignore[arg-type]
         else:

@@ -50,7 +50,7 @@ class MapFetcher:
         if not self._recipe.batched:
             return collate(dataset[index])
         if self._allocate and collate is default_collate and (table := _rows_of(dataset, index)):
-            rows = torch.tensor(table[1])
+            rows = torch.tensor(table[1], device="cpu")
             return [
                 torch.index_select(
                     column,
