@@ -30,6 +30,8 @@ class _Lookup(torch.autograd.Function):
         elif training:
             rows = rows.clone(memory_format=torch.contiguous_format)
             module._kept.append(Gradient(module.table, keys, bags, rows))
+            # As a dense gradient would, the anchor's shows an overflow: to a GradScaler, say.
+            return (rows.sum() * 0).to(anchor).view(1), None, None, None
         return torch.zeros_like(anchor), None, None, None
 
 

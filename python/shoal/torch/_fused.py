@@ -18,7 +18,12 @@ class FusedOptimizer(torch.optim.Optimizer):
     parameter group. Its "lr", which a scheduler may drive, starts as `lr` or else the table's.
     """
 
+    # A GradScaler then leaves `grad_scale` and `found_inf` here for `step()` to act on.
+    _step_supports_amp_scaling = True
+
     def __init__(self, *modules: nn.Module, lr: float | None = None) -> None:
+        if lr is not None and not lr >= 0:
+            raise InvalidError(f"lr must be 0 or more, not {lr}")
         users: dict[tuple[str, str], list[TableModule]] = {}
         for module in nn.ModuleList(modules).modules():
             if isinstance(module, TableModule):
@@ -37,7 +42,7 @@ class FusedOptimizer(torch.optim.Optimizer):
             raise InvalidError(
                 "the modules have no shoal.torch embedding whose table has an optimizer"
             )
-        super().__init__(groups, {})
+        super().__init__(groups, {"lr": groups[0]["lr"]})
         # A rate is written only when it changes here, so one process can schedule for all.
         self._written = [group["lr"] if lr is None else None for group in groups]
         self._take_over()
@@ -67,9 +72,24 @@ class FusedOptimizer(torch.optim.Optimizer):
             for module in sharers:
                 module._kept, module.anchor.grad = [], None
 
+    def _unscale(self, scale: torch.Tensor | None, overflowed: bool) -> None:
+        if scale is None:
+            raise InvalidError(
+                "GradScaler.unscale_() cannot reach a table's gradients; leave a FusedOptimizer to "
+                "GradScaler.step()"
+            )
+        for sharers in self._users:
+            for module in sharers:
+                if overflowed:
+                    module._kept = []
+                for gradient in module._kept or ():
+                    gradient.rows.div_(float(scale))
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Makes one update of each table from the gradients that wait, and uses them up."""
         loss = None if closure is None else torch.enable_grad()(closure)()
+        if (found_inf := getattr(self, "found_inf", None)) is not None:
+            self._unscale(getattr(self, "grad_scale", None), bool(found_inf))
         for i, (group, sharers) in enumerate(zip(self.param_groups, self._users, strict=True)):
             if (rate := float(group["lr"])) != self._written[i]:
                 sharers[0].table.set_learning_rate(rate)

@@ -232,6 +232,43 @@ def test_one_process_can_schedule_for_all(dom):
     assert ours.table.info().optimizer.lr == 0.1
 
 
+def test_a_rate_may_start_at_zero_and_is_among_the_defaults(dom):
+    ours = twin(dom, nn.Embedding(KEYS, DIM), shoal.SGD(1))
+    optimizer, before = FusedOptimizer(ours), weight(ours)
+    assert optimizer.defaults["lr"] == 1
+    scheduler = optim.lr_scheduler.LambdaLR(optimizer, lambda step: step)
+    for moved in 0, 1:
+        ours(ALL).sum().backward()
+        optimizer.step()
+        scheduler.step()
+        assert_close(weight(ours), before - moved)
+    with pytest.raises(ValueError, match="lr must"):
+        FusedOptimizer(ours, lr=-1)
+
+
+def test_a_grad_scaler_unscales_the_rows_and_skips_an_overflow(dom):
+    theirs = nn.Embedding(KEYS, DIM)
+    ours = twin(dom, theirs, shoal.SGD(0.1))
+    for module, optimizer in [
+        (theirs, optim.SGD(theirs.parameters(), 0.1)),
+        (ours, FusedOptimizer(ours)),
+    ]:
+        scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+        for factor in 1, torch.inf, 2:
+            optimizer.zero_grad()
+            scaler.scale(module(ALL).sin().sum() * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        assert scaler.get_scale() == 512
+    assert_near(weight(ours), theirs.weight)
+
+    scaler.scale(ours(ALL).sum()).backward()
+    scaler.unscale_(optimizer)
+    with pytest.raises(shoal.InvalidError, match="unscale_"):
+        scaler.step(optimizer)
+    assert_near(weight(ours), theirs.weight)
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"find_unused_parameters": True}, {"static_graph": True}], ids=str
 )
