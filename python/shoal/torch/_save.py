@@ -10,7 +10,7 @@ import torch
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 import shoal
-from shoal._types import Text
+from shoal._types import Size, Text
 from shoal.torch._state import RESERVED_NAME, Decoder, Encoder
 
 # A longer description goes in a tensor, which other readers would take for one of the model's.
@@ -19,12 +19,12 @@ _MOST_METADATA = 1 << 18
 MapLocation: TypeAlias = str | torch.device | Mapping[str, str] | Callable[[Any, str], Any] | None
 
 _domain: shoal.Domain | None = None
-_lock = threading.Lock()
+_lock = threading.RLock()  # since a signal handler may save
 
 
 def _after_fork() -> None:
     global _domain, _lock
-    _domain, _lock = None, threading.Lock()
+    _domain, _lock = None, threading.RLock()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -32,6 +32,31 @@ os.register_at_fork(after_in_child=_after_fork)
 
 class _NoCheckpointError(shoal.NotFoundError, FileNotFoundError):
     """Scripts catch what `torch.load` raises."""
+
+
+def _own_domain() -> shoal.Domain:
+    """Waits for the last save. The caller has the lock."""
+    global _domain
+    _domain = _domain or shoal.open()
+    _domain.flush_saves()
+    return _domain
+
+
+def _directory(f: Text) -> str:
+    path = os.fsdecode(f)
+    if os.path.lexists(path) and not os.path.isdir(path):
+        raise shoal.ExistsError(f"{path!r} is a file; checkpoints go in a directory of their own")
+    return path
+
+
+def prepare_save(f: Text | None = None, size: Size = 0) -> None:
+    """Fails now if the directory `f` cannot take checkpoints, and sets aside memory for a copy.
+
+    The first `save` of a state of up to `size` bytes is then as quick as the later ones.
+    """
+    path = None if f is None else _directory(f)
+    with _lock:
+        _own_domain().prepare_save(path, size)
 
 
 def save(
@@ -54,22 +79,18 @@ def save(
     many up to this step, and `remove_later` the higher ones. With `background=False` it makes no
     copy, and returns when the checkpoint is durable.
     """
-    global _domain
-    path = os.fsdecode(f)
-    if os.path.lexists(path) and not os.path.isdir(path):
-        raise shoal.ExistsError(f"{path!r} is a file; checkpoints go in a directory of their own")
+    path = _directory(f)
     if metadata and RESERVED_NAME in metadata:
         raise shoal.InvalidError(f"the metadata key {RESERVED_NAME!r} is taken")
     with _lock:
-        _domain = _domain or shoal.open()
         # Before the state is taken, which may copy it from a GPU, and before the steps are listed.
-        _domain.flush_saves()
+        domain = _own_domain()
         encoded, texts = Encoder(obj), dict(metadata or {})
         if len(encoded.text) <= _MOST_METADATA:
             texts[RESERVED_NAME] = encoded.text
         else:
             encoded.tensors[RESERVED_NAME] = encoded.text.encode()
-        started = _domain.save(
+        started = domain.save(
             path,
             max(shoal.list_checkpoints(path), default=0) if step is None else step,
             tensors=encoded.tensors,

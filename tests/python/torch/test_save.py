@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pathlib
 import random
+import signal
 import time
 
 import numpy
@@ -304,6 +305,34 @@ def test_a_failure_comes_from_the_next_call(tmp_path):
         save(2, tmp_path, step=2)
     save(2, tmp_path, step=2)
     assert load(tmp_path) == 2
+
+
+def test_a_prepared_save_finds_its_memory_ready(tmp_path, start):
+    def train():
+        shoal.torch.prepare_save(tmp_path, "64M")
+        before = shoal.torch._save._domain.stats().resident_bytes
+        save(torch.ones(16 << 20), tmp_path).wait()
+        assert shoal.torch._save._domain.stats().resident_bytes - before < 8 << 20
+
+    start(train)
+    (tmp_path / "file").touch()
+    with pytest.raises(shoal.InvalidError, match="cannot save in"):
+        shoal.torch.prepare_save(tmp_path / "file" / "below")
+
+
+def test_a_signal_handler_may_save_during_a_save(tmp_path, start):
+    class Interrupted(dict):
+        def items(self):
+            signal.raise_signal(signal.SIGUSR1)
+            return super().items()
+
+    def train():
+        signal.signal(signal.SIGUSR1, lambda *_: save("preempted", tmp_path, step=2))
+        signal.alarm(30)
+        save(Interrupted(n=1), tmp_path, step=1)
+
+    start(train).join()
+    assert (load(tmp_path, step=1), load(tmp_path)) == ({"n": 1}, "preempted")
 
 
 def test_a_kill_leaves_the_old_state_or_the_new(tmp_path):
