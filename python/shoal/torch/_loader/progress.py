@@ -72,6 +72,6 @@ class Progress:
         if not matches:
             raise ValueError(
                 "the sampler does not repeat the order of the saved epoch; build it with the same "
-                "arguments, and call set_epoch() with that epoch before iterating"
+                "arguments and on the same rank, and call set_epoch() with that epoch first"
             )
         return itertools.chain(left, tasks)
