@@ -2,6 +2,7 @@
 
 #include "alloc/arena.h"
 #include "shm/base/options.h"
+#include "shm/doze.h"
 
 struct request {
     uint64_t bytes;
@@ -99,8 +100,16 @@ static int new_small(struct heap *heap, const struct request *request, hold_ref 
 
 static void ask_all_to_trim(struct heap *heap)
 {
-    for (uint32_t slot = 0; slot < peer_slots_used(heap->domain); slot++)
-        account_ask_to_trim(&heap->header->accounts[slot], TRIM_ALL);
+    bool is_news = false;
+
+    for (uint32_t slot = 0; slot < peer_slots_used(heap->domain); slot++) {
+        struct account *account = &heap->header->accounts[slot];
+
+        is_news |= account != heap->account && load_relaxed(&account->trim_wanted) != TRIM_ALL;
+        account_ask_to_trim(account, TRIM_ALL);
+    }
+    if (is_news)
+        doze_rouse_all(heap->domain);
 }
 
 /* Each round gives up more of what is warm. */

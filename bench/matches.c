@@ -7,6 +7,7 @@
 extern const struct contender ring_rtt, tensor_rtt, spsc, spsc_burst, mpmc, rendezvous,
     rendezvous_fresh, workqueue, allreduce, allreduce_private, recovery;
 extern const struct contender crowd, crowd_of_two, tenfold, onefold, watched, unwatched;
+extern const struct contender idle, idle_pair;
 extern const struct contender predict, socket_predict;
 extern const struct contender table_lookup, table_insert, table_scaling;
 extern const struct contender mailbox_rtt, mutex_workqueue, pidfd_recovery;
@@ -152,6 +153,7 @@ const struct match matches[] = {
           .variant = 128, .large = true),
     MATCH(crowd, "128 : 2, waking", THROUGHPUT, "shoal", crowd_of_two, .items = CROWD_JOBS,
           .pairs = 11, .variant = 128, .large = true),
+    MATCH(idle, "128 : 2", DELAY, "shoal", idle_pair, .pairs = 5, .variant = 128, .limit = 10),
     MATCH(tenfold, "keys", LATENCY, "shoal", onefold, .variant = KEYS),
     MATCH(tenfold, "tensors", LATENCY, "shoal", onefold, .variant = TENSORS),
     MATCH(tenfold, "objects", LATENCY, "shoal", onefold, .variant = OBJECTS),

@@ -39,6 +39,7 @@ struct event {
     _Atomic uint32_t word;
     _Atomic uint32_t watchers; /* the bells that its next wake is to ring, a bit for each */
     _Atomic uint64_t offset;   /* its own in the segment, once it has been watched */
+    _Atomic uint64_t topic;    /* of the last to sleep on it with one */
 };
 
 /* What those sleep on who wait for several events at once. */
@@ -49,12 +50,17 @@ struct bell_table {
     _Atomic uint32_t drawn;
 };
 
-/* See shm/sleepers.c. */
+/* See shm/sleepers.c and shm/doze.c. */
 #define SLEEPERS 1024
 
 struct sleeper {
     alignas(LINE_PAIR) _Atomic uint64_t state;
     _Atomic uint64_t words[15];
+};
+
+struct doze_table {
+    alignas(LINE_PAIR) _Atomic uint64_t last_turn; /* a time */
+    _Atomic uint64_t events[SLEEPERS]; /* by record: the offset of what it dozes on, or 0 */
 };
 
 /* See shm/lock.c. */
@@ -115,6 +121,7 @@ struct segment {
     struct name_table names;
     struct bell_table bells;
     struct sleeper sleepers[SLEEPERS];
+    struct doze_table dozes;
 };
 
 static inline uint32_t layout_max_names(uint64_t capacity)

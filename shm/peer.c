@@ -26,6 +26,7 @@
 #include <unistd.h>
 
 #include "shm/base/file.h"
+#include "shm/doze.h"
 #include "shm/names.h"
 
 static struct peer_slot *slot_at(const shoal_domain *domain, uint32_t slot)
@@ -137,8 +138,14 @@ static int recover(shoal_domain *domain, shoal_peer peer)
     names_recover(domain, peer);
     if ((rc = domain->services->recover(domain, peer)))
         return rc;
-    if (cas64(&slot->generation, generation, 0) && peer != domain->self)
+    if (!cas64(&slot->generation, generation, 0))
+        return 0;
+    if (peer == domain->self) {
+        doze_rouse(domain, peer, NO_OBJECT);
+    } else {
         atomic_fetch_add(&domain->segment->peers.recoveries, 1);
+        doze_rouse_all(domain); /* it may have owed anyone a wake */
+    }
     return 0;
 }
 

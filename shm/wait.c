@@ -1,15 +1,22 @@
 /*
  * Spin or yield, then sleep.
  *
- * An event is one word, {wakes:31, sleepers:1}. A sleeper sets the low bit, looks at its condition
- * again, and sleeps while the word is unchanged. A waker that finds the bit set adds one, which
- * clears it, and wakes everyone. A sleeper that dies costs one needless wake.
+ * An event is a word, {wakes:29, passed over:1, mixed:1, sleepers:1}. A sleeper sets the low bit,
+ * looks at its condition again, and sleeps while the word is unchanged. A waker that finds the bit
+ * set clears it, counts a wake, and calls the kernel. A sleeper that dies costs one needless wake.
  *
  * The waker has no fence between its store and its look at the bit, because that would halve a
  * ring's rate. So it can miss a sleeper who also misses its store, still in the store buffer. It
  * can also die before the wake. Both are covered the same way: every sleep is bounded. The sleeper
  * spins a little after setting the bit, by when the store has all but surely landed, and its first
  * sleep is a short one.
+ *
+ * Sleepers of one topic want the same, so a signal wakes only one, and marks the rest as passed
+ * over. That one has the baton: signals cost nothing until it sets the bit again, and it then looks
+ * once more. It goes back to sleep if there is nothing, and wakes two more if it leaves something.
+ * A sleeper with no topic, or another than the last one's, marks the event as mixed, and the next
+ * signal wakes all. A baton that is lost with a dead or stopped holder is a missed wake like those
+ * above: any sleeper whose time runs out looks, and sets the bit again.
  *
  * A futex sleep takes one word, so whoever waits for several events sleeps on one of the domain's
  * bells, and marks each event as slept on and as watched by that bell. The waker passes the wake
@@ -24,13 +31,19 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "shm/base/clock.h"
+#include "shm/doze.h"
+
+#define EVENT_MIXED 2U
+#define EVENT_PASSED_OVER 4U
+#define EVENT_FLAGS (EVENT_SLEEPERS | EVENT_MIXED | EVENT_PASSED_OVER)
+
+#define EVERYONE INT_MAX
+#define FAN_OUT 2 /* so that a burst reaches P sleepers in log P steps */
 
 #define SPIN_BATCH 32 /* pauses between looks at the clock */
 #define SPIN_TIME (200 * MICROSECOND)
 #define YIELD_TIME (100 * MICROSECOND)
 #define FIRST_NAP MILLISECOND
-#define LONGEST_NAP (100 * MILLISECOND)
 #define PROBE_INTERVAL (6 * MILLISECOND)
 /* Probing that often costs nearly 1% of a core, and matters little to one who has waited long. */
 #define EAGER_TIME (2 * SECOND)
@@ -122,12 +135,30 @@ static int expire(struct waiter *waiter, uint64_t now)
     return WAIT_PROBE;
 }
 
+static bool joins_topic(const struct waiter *waiter, struct event *event)
+{
+    uint64_t last = waiter->topic ? atomic_exchange(&event->topic, waiter->topic) : 0;
+
+    return waiter->topic && (!last || last == waiter->topic);
+}
+
 static int arm(struct waiter *waiter, struct event *event)
 {
+    uint32_t flags = joins_topic(waiter, event) ? EVENT_SLEEPERS : EVENT_SLEEPERS | EVENT_MIXED;
+    uint32_t word = atomic_fetch_or(&event->word, flags) | flags;
+
+    /* Those passed over by a stream of signals would otherwise never get beyond the first nap. */
+    if (waiter->armed != event || !waiter->timer_rang || !(word & EVENT_PASSED_OVER))
+        waiter->nap = FIRST_NAP;
     waiter->armed = event;
-    waiter->armed_word = atomic_fetch_or(&event->word, EVENT_SLEEPERS) | EVENT_SLEEPERS;
-    waiter->nap = FIRST_NAP;
+    waiter->armed_word = word;
     return spin(waiter);
+}
+
+static bool is_still_armed(const struct waiter *waiter, const struct event *event)
+{
+    return waiter->armed == event && load_relaxed(&event->word) == waiter->armed_word &&
+           ((waiter->armed_word & EVENT_MIXED) || atomic_load(&event->topic) == waiter->topic);
 }
 
 /* To an observer, a caller that times out and at once tries again is in one long wait. */
@@ -147,19 +178,35 @@ static uint64_t waiting_since(const struct waiter *waiter, const struct event *e
     return last.since;
 }
 
+/* No longer than it has waited so far, and only where doze_rouse() can find it. */
+static uint64_t nap_length(struct waiter *waiter, const struct sleeper *sleeper, uint64_t now)
+{
+    uint64_t waited = now - waiter->began;
+
+    if (!sleeper || waiter->nap < PATIENT_NAP || waited < LONGEST_NAP)
+        return waiter->nap;
+    if (now >= waiter->turn)
+        waiter->turn = doze_take_turn(waiter->domain, now, min_u64(waited, waiter->deadline - now));
+    return waiter->turn - now > LONGEST_NAP ? waiter->turn - now : waiter->nap;
+}
+
 static int nap(struct waiter *waiter, struct event *event, const struct wait_cause *cause,
                uint64_t now)
 {
-    struct timespec span = clock_timespec(min_u64(waiter->nap, waiter->deadline - now));
     struct sleeper *sleeper =
         cause ? sleeper_enter(waiter->domain, cause, waiting_since(waiter, event)) : NULL;
-    long failed = syscall(SYS_futex, &event->word, FUTEX_WAIT, waiter->armed_word, &span, NULL, 0);
+    uint64_t length = min_u64(nap_length(waiter, sleeper, now), waiter->deadline - now);
+    struct timespec span = clock_timespec(length);
+    long failed;
 
+    if (sleeper)
+        doze_note(waiter->domain, sleeper, length > LONGEST_NAP ? event : NULL);
+    failed = syscall(SYS_futex, &event->word, FUTEX_WAIT, waiter->armed_word, &span, NULL, 0);
     sleeper_leave(sleeper);
-    if (!failed)
-        return 0;
-    if (errno == EINTR)
-        return SHOAL_INTERRUPTED;
+    waiter->timer_rang = failed && errno == ETIMEDOUT;
+    waiter->has_baton = !failed && waiter->topic && (atomic_load(&event->word) & EVENT_PASSED_OVER);
+    if (!waiter->timer_rang)
+        return failed && errno == EINTR ? SHOAL_INTERRUPTED : 0;
     if (!waiter->last_probe)
         waiter->nap = LONGEST_NAP;
     else
@@ -175,7 +222,7 @@ static int sleep_on(struct waiter *waiter, struct event *event, const struct wai
     /* Before arming, so that a waiter which is woken often in vain still does them. */
     if ((rc = chores(waiter, now)))
         return rc;
-    if (waiter->armed != event || load_relaxed(&event->word) != waiter->armed_word)
+    if (!is_still_armed(waiter, event))
         return arm(waiter, event);
     return nap(waiter, event, cause, now);
 }
@@ -233,28 +280,49 @@ void event_watch(const shoal_domain *domain, struct event *event, const struct e
         atomic_fetch_or(&event->word, EVENT_SLEEPERS);
 }
 
-/* False if nobody slept, or another waker was first. */
-static bool wake_sleepers(struct event *event)
+/* Wakes `count` if they share a topic, and else all. False if there was no need. */
+static bool wake_sleepers(struct event *event, int count)
 {
-    uint32_t word = atomic_load(&event->word);
+    uint32_t due = count == EVERYONE ? EVENT_SLEEPERS | EVENT_PASSED_OVER : EVENT_SLEEPERS;
+    uint32_t word = atomic_load(&event->word), next;
 
-    if (!(word & EVENT_SLEEPERS) || !cas32(&event->word, word, word + 1))
-        return false;
-    syscall(SYS_futex, &event->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    do {
+        if (!(word & due))
+            return false;
+        if (word & EVENT_MIXED)
+            count = EVERYONE;
+        next = (word | EVENT_FLAGS) + 1 + (count == EVERYONE ? 0 : EVENT_PASSED_OVER);
+    } while (!atomic_compare_exchange_weak(&event->word, &word, next));
+    syscall(SYS_futex, &event->word, FUTEX_WAKE, count, NULL, NULL, 0);
     return true;
 }
 
-static void ring_bells(struct event *event)
+static void ring_bells(struct event *event, int count)
 {
     uint32_t watchers = atomic_exchange(&event->watchers, 0);
     struct segment *segment = (struct segment *)((uint8_t *)event - load_relaxed(&event->offset));
 
     for (; watchers; watchers &= watchers - 1)
-        wake_sleepers(&segment->bells.bells[__builtin_ctz(watchers)]);
+        wake_sleepers(&segment->bells.bells[__builtin_ctz(watchers)], count);
+}
+
+static void wake(struct event *event, int count)
+{
+    if (wake_sleepers(event, count) && atomic_load(&event->watchers))
+        ring_bells(event, count);
 }
 
 void event_wake(struct event *event)
 {
-    if (wake_sleepers(event) && atomic_load(&event->watchers))
-        ring_bells(event);
+    wake(event, EVERYONE);
+}
+
+void event_signal_slowly(struct event *event)
+{
+    wake(event, 1);
+}
+
+void wait_pass_baton(const struct waiter *waiter)
+{
+    wake(waiter->armed, FAN_OUT);
 }

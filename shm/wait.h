@@ -18,6 +18,9 @@
 
 #define EVENT_SLEEPERS 1U
 
+/* For an event whose waiters all want the same. */
+#define SOLE_TOPIC 1
+
 struct waiter {
     shoal_domain *domain;
     uint64_t timeout;
@@ -29,8 +32,15 @@ struct waiter {
     _Atomic uint64_t *last_probe;
     /* Set this where a lock may be held, or recovery is running: the waiter does no chores. */
     bool no_chores;
+    /*
+     * Set this if whatever a signal brings would do for any waiter of the same topic. A signal then
+     * wakes only one of them, so however the wait ends, the caller must go through wait_leave().
+     */
+    uint64_t topic;
 
     uint8_t phase;
+    bool has_baton;
+    bool timer_rang; /* its last sleep ran out */
     bool probed_at_deadline;
     uint32_t spins;
     uint32_t armed_word;
@@ -39,6 +49,7 @@ struct waiter {
     uint64_t deadline;
     uint64_t phase_end;
     uint64_t nap;
+    uint64_t turn; /* see shm/doze.c */
 };
 
 static inline struct waiter waiter_for(shoal_domain *domain, shoal_wait_mode mode, uint64_t timeout)
@@ -80,14 +91,38 @@ static inline bool wait_is_armed(const struct waiter *waiter)
 }
 
 /*
+ * True if the caller was woken in place of others. It must then look whether it leaves anything
+ * for them, and if so call wait_pass_baton().
+ */
+HOT_INLINE bool wait_leave(const struct waiter *waiter)
+{
+    if (likely(!waiter->has_baton))
+        return false;
+    atomic_fetch_or(&waiter->armed->word, EVENT_SLEEPERS);
+    return true;
+}
+
+void wait_pass_baton(const struct waiter *waiter);
+
+/*
  * To wait for several events, pause on a bell. Once the waiter is armed, watch each event before
  * every look at its condition.
  */
 struct event *bell_draw(shoal_domain *domain);
 void event_watch(const shoal_domain *domain, struct event *event, const struct event *bell);
 
-/* Not marked cold: gcc would then compile the whole path that leads here for size. */
+/* For waiters that watch the same events. Whoever leaves with the baton first watches them again.
+ */
+static inline struct event *bell_of_topic(const shoal_domain *domain, uint64_t topic)
+{
+    return &domain->segment->bells.bells[topic % BELLS];
+}
+
+/* Wakes every sleeper, whatever its topic: for news that concerns them all. */
 void event_wake(struct event *event);
+
+/* Not marked cold: gcc would then compile the whole path that leads here for size. */
+void event_signal_slowly(struct event *event);
 
 /* One load when nobody sleeps, and no fence: shm/wait.c says why that is enough. */
 HOT_INLINE bool event_has_sleepers(const struct event *event)
@@ -99,5 +134,5 @@ HOT_INLINE bool event_has_sleepers(const struct event *event)
 HOT_INLINE void event_signal(struct event *event)
 {
     if (unlikely(event_has_sleepers(event)))
-        event_wake(event);
+        event_signal_slowly(event);
 }

@@ -1,17 +1,23 @@
 /* Shoal against itself: with many more processes than cores, and in a domain ten times as full. */
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "bench/shoal/common.h"
 #include "bench/shoal/scale.h"
+#include "shm/base/clock.h"
 
 #define TENSOR_BYTES 4096
+#define MOST_PEERS 128
+#define SETTLING_SECONDS 3 /* a sleep grows with the wait */
 
 static shoal_domain *domain;
 static shoal_ring *pending, *finished;
 static shoal_rendezvous *table;
+static clockid_t peer_clocks[MOST_PEERS / 2];
+static int peer_count;
 
 static void open_rings(void)
 {
@@ -40,11 +46,15 @@ static void start_peers(int count)
     shoal_domain_stats stats = {.size = sizeof(stats)};
 
     for (int i = 0; i < count / 2; i++) {
-        if (must(fork(), "fork") == 0) {
+        pid_t pid = (pid_t)must(fork(), "fork");
+
+        if (pid == 0) {
             prctl(PR_SET_PDEATHSIG, SIGKILL);
             open_rings();
             pass_jobs_on();
         }
+        if (clock_getcpuclockid(pid, &peer_clocks[peer_count++]))
+            bench_fail("process %d has no clock", pid);
     }
     open_rings();
     while (check(shoal_domain_stat(domain, &stats)), stats.peers < (uint64_t)count + 2)
@@ -74,6 +84,36 @@ static void run_jobs(struct worker *worker, uint64_t iterations)
         check(shoal_ring_recv(finished, SHOAL_FOREVER, &job));
         expect(unwrap_number(job), 0);
     }
+}
+
+static uint64_t time_used_by_peers(void)
+{
+    uint64_t used = 0;
+
+    for (int i = 0; i < peer_count; i++)
+        used += clock_read(peer_clocks[i]);
+    return used;
+}
+
+static void start_idle_crowd(struct worker *worker)
+{
+    start_crowd(worker);
+    sleep(getenv(QUICK_VARIABLE) ? 0 : SETTLING_SECONDS);
+}
+
+/* A round's "time" is the processor time that all the peers use in a second of waiting. */
+static void stay_idle(struct worker *worker, uint64_t iterations)
+{
+    _Atomic uint64_t *used = worker->shared;
+    uint64_t before = time_used_by_peers(), began = clock_now();
+
+    (void)iterations;
+    usleep(getenv(QUICK_VARIABLE) ? 100000 : 1000000);
+    atomic_store(&used[worker->rank],
+                 (time_used_by_peers() - before) * MILLISECOND / ((clock_now() - began) / 1000));
+    worker_meet(worker);
+    worker->began = 1;
+    worker->ended = 2 + used[0] + used[1];
 }
 
 static void send_under(uint64_t key)
@@ -147,5 +187,7 @@ static void use_domain(struct worker *worker, uint64_t times)
 
 const struct contender crowd = {.setup = start_crowd, .run = run_jobs, .delegates = true};
 const struct contender crowd_of_two = {.setup = start_pair, .run = run_jobs, .delegates = true};
+const struct contender idle = {.setup = start_idle_crowd, .run = stay_idle};
+const struct contender idle_pair = {.setup = start_pair, .run = stay_idle};
 const struct contender tenfold = {.setup = populate_tenfold, .run = use_domain};
 const struct contender onefold = {.setup = populate_as_usual, .run = use_domain};

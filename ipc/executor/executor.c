@@ -148,7 +148,7 @@ int shoal_executor_shutdown(shoal_executor *executor, uint64_t timeout)
     atomic_store(&header->closed, true);
     runs_admit(&executor->view);
     event_signal(&header->room);
-    event_signal(&header->news);
+    event_wake(&header->news);
     waiter = executor_waiter(executor, timeout);
     while (runs_are_under_way(&executor->view, 0)) {
         rc = object_wait(&executor->object, &waiter, &header->room,

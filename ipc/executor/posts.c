@@ -115,6 +115,15 @@ static void assign_duties(shoal_worker *worker, struct post *post)
     }
 }
 
+static uint64_t topic_of(const shoal_worker *worker)
+{
+    uint64_t topic = hash_combine(0, object_key(&worker->executor.object));
+
+    for (const struct lane *lane = worker->lanes; lane < worker->lanes + worker->lane_count; lane++)
+        topic += hash_mix(hash_combine(object_key(&lane->post->object), lane->trade));
+    return topic;
+}
+
 static bool resize(void *array, size_t count, size_t size)
 {
     void *items;
@@ -145,6 +154,7 @@ int posts_refresh(shoal_worker *worker)
         return fail_no_heap();
     for (struct post *post = worker->posts; post; post = post->next)
         assign_duties(worker, post);
+    atomic_store(&worker->topic, topic_of(worker));
     worker->roster = roster;
     return 0;
 }

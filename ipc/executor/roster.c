@@ -18,7 +18,7 @@
 void roster_announce(const struct executor *executor)
 {
     atomic_fetch_add(&executor->header->roster, 1);
-    event_signal(&executor->header->news);
+    event_wake(&executor->header->news);
 }
 
 /* A member that is being taken over has its last owner's functions, which must not count. */

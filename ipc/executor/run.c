@@ -88,7 +88,7 @@ static void announce_room(const struct executor *executor)
 {
     event_signal(&executor->header->room);
     if (unlikely(atomic_load(&executor->header->closed)))
-        event_signal(&executor->header->news);
+        event_wake(&executor->header->news);
 }
 
 bool run_fail(const struct executor *executor, run_ref run, enum cause cause, int status,

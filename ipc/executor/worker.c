@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "ipc/executor/ready.h"
 #include "ipc/executor/roster.h"
 #include "shm/base/clock.h"
 #include "shm/base/options.h"
@@ -25,7 +26,6 @@ static int attach(void *handle, const struct opening *opening)
         return rc;
     if ((place = numa_resolve(options->placement)) < 0)
         return place;
-    worker->bell = bell_draw(worker->executor.object.domain);
     worker->pid = getpid();
     return roster_join(&worker->executor.view, options->id, place, &worker->member);
 }
@@ -94,12 +94,17 @@ int shoal_worker_register(shoal_worker *worker, const char *name, shoal_function
     return 0;
 }
 
+HOT_INLINE struct event *bell_of(const shoal_worker *worker)
+{
+    return bell_of_topic(worker->executor.object.domain, atomic_load(&worker->topic));
+}
+
 void shoal_worker_stop(shoal_worker *worker)
 {
     if (!worker || worker->executor.object.domain->forked)
         return;
     atomic_store(&worker->stopped, true);
-    event_wake(worker->bell);
+    event_wake(bell_of(worker));
 }
 
 /* Goes round the lanes, so that none starves. */
@@ -128,39 +133,63 @@ HOT_INLINE bool claim(shoal_worker *worker)
 static void watch(const shoal_worker *worker)
 {
     const shoal_domain *domain = worker->executor.object.domain;
+    const struct event *bell = bell_of(worker);
 
-    event_watch(domain, &worker->executor.view.header->news, worker->bell);
+    event_watch(domain, &worker->executor.view.header->news, bell);
     for (const struct lane *lane = worker->lanes; lane < worker->lanes + worker->lane_count; lane++)
-        event_watch(domain, &lane->post->pool.queues[lane->trade].filled, worker->bell);
+        event_watch(domain, &lane->post->pool.queues[lane->trade].filled, bell);
 }
 
-/* Claims a node. */
-static int await_node(shoal_worker *worker, uint64_t timeout)
+/* The wake that the worker got may have been for any lane, and has ended the watch on it. */
+static NOINLINE bool leaves_nodes(const shoal_worker *worker)
+{
+    uint64_t position, hint;
+
+    watch(worker);
+    for (const struct lane *lane = worker->lanes; lane < worker->lanes + worker->lane_count; lane++)
+        if (ready_peek(ready_of(&lane->post->pool, lane->trade), &position, &hint))
+            return true;
+    return false;
+}
+
+HOT_INLINE int claim_waiting(shoal_worker *worker, struct waiter *waiter)
 {
     const struct executor *executor = &worker->executor.view;
-    struct waiter waiter = waiter_for(executor->object->domain, worker->executor.wait, timeout);
     int rc;
 
     do {
         if (unlikely(atomic_load(&worker->stopped)))
             return SHOAL_CANCELLED;
-        if (unlikely(wait_is_armed(&waiter)))
+        if (unlikely(wait_is_armed(waiter)))
             watch(worker);
         if (unlikely(atomic_load(&executor->header->roster) != worker->roster)) {
             if ((rc = posts_refresh(worker)))
                 return rc;
-            if (wait_is_armed(&waiter))
+            if (wait_is_armed(waiter))
                 watch(worker);
         }
         if (claim(worker))
             return 0;
         if (unlikely(atomic_load(&executor->header->closed)) && !runs_are_under_way(executor, 0))
             return SHOAL_END;
-    } while ((rc = object_wait(executor->object, &waiter, worker->bell,
+        waiter->topic = load_relaxed(&worker->topic);
+    } while ((rc = object_wait(executor->object, waiter, bell_of(worker),
                                (struct wait_reason){SHOAL_EMPTY, "a node", 0})) >= 0);
+    return rc;
+}
+
+/* Claims a node. */
+static int await_node(shoal_worker *worker, uint64_t timeout)
+{
+    shoal_domain *domain = worker->executor.object.domain;
+    struct waiter waiter = waiter_for(domain, worker->executor.wait, timeout);
+    int rc = claim_waiting(worker, &waiter);
+
+    if (wait_leave(&waiter) && (rc || leaves_nodes(worker)))
+        wait_pass_baton(&waiter);
     /* A worker that never sleeps must still learn of deaths. */
     if (rc == SHOAL_EMPTY || rc == SHOAL_TIMED_OUT)
-        domain_tend(executor->object->domain, clock_now());
+        domain_tend(domain, clock_now());
     return rc;
 }
 

@@ -39,7 +39,7 @@ struct shoal_worker {
     shoal_task task; /* first, so that a task leads to its worker */
     shoal_executor executor;
     struct member *member;
-    struct event *bell;
+    _Atomic uint64_t topic; /* workers with the same lanes share it, and a bell */
     _Atomic bool stopped;
     int32_t pid;
 

@@ -21,6 +21,8 @@
  */
 #include "ipc/object/directory.h"
 
+#include "shm/doze.h"
+
 static const struct object_kind *const *kinds;
 static const struct object_kind no_kind = {.name = "damaged object"};
 
@@ -171,6 +173,7 @@ static bool delete_entry(shoal_domain *domain, struct name_id id)
 
     if (!names_unpublish(domain, id))
         return false;
+    doze_rouse(domain, 0, id);
     /* The name is gone whatever happens here: a later recovery can do the rest. */
     if (read_entry(domain, id.index, &listing) && listing.phase == NAME_DELETING)
         finish_deleting(domain, &listing);

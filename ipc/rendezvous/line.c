@@ -48,7 +48,8 @@ static void conclude(struct line *line, struct receive *receive, int status)
     atomic_fetch_sub(&line->length, 1);
     receive->error = has_message(status) ? strdup(shoal_last_error()) : NULL;
     receive->status = status;
-    event_wake(receive->wake);
+    if (!receive->is_blocking || !pthread_equal(receive->thread, pthread_self()))
+        event_wake(receive->wake);
 }
 
 static bool have_one_key(const struct request *one, const struct request *other)

@@ -25,6 +25,8 @@ struct shoal_token {
 struct receive {
     struct request request;
     struct event *wake; /* what its owner sleeps on */
+    bool is_blocking;   /* its owner is `thread`, and not a poller */
+    pthread_t thread;
     uint64_t token_id;
     /* Under the line's mutex, until the owner has seen it end. */
     int status;

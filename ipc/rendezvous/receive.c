@@ -24,17 +24,21 @@ static NOINLINE int wait_in_line(const struct request *request, struct waiter wa
     struct receive receive = {
         .request = *request,
         .wake = table_arrival(&request->rendezvous->table, request->key),
+        .is_blocking = true,
+        .thread = pthread_self(),
     };
     _Atomic uint64_t last_probe = 0;
+    bool gave_up = false;
     int rc = 0;
 
     if (request->options->sender && waiter.timeout)
         waiter.last_probe = &last_probe;
     receive_begin(&receive);
-    while (!receive_advance(&receive, rc == WAIT_PROBE || !waiter.timeout))
-        if ((rc = pause_for(request, &waiter)) < 0 && receive_cancel(&receive))
-            return rc;
-    return receive_result(&receive);
+    while (!gave_up && !receive_advance(&receive, rc == WAIT_PROBE || !waiter.timeout))
+        gave_up = (rc = pause_for(request, &waiter)) < 0 && receive_cancel(&receive);
+    if (wait_leave(&waiter) && rendezvous_can_receive(request->rendezvous, request->key))
+        wait_pass_baton(&waiter);
+    return gave_up ? rc : receive_result(&receive);
 }
 
 HOT_INLINE int receive_message(const struct request *request, uint64_t timeout)
@@ -44,6 +48,7 @@ HOT_INLINE int receive_message(const struct request *request, uint64_t timeout)
     struct waiter waiter = waiter_for(rendezvous->object.domain, rendezvous->wait, timeout);
     int rc;
 
+    waiter.topic = request->key->hash;
     if (!request->message)
         return fail(SHOAL_ERR_INVALID, "rendezvous '%s': the output is NULL",
                     rendezvous->object.name);

@@ -167,26 +167,47 @@ NOINLINE int mpmc_await_item(shoal_ring *ring, struct waiter *waiter)
                        (struct wait_reason){SHOAL_EMPTY, "an item", 0});
 }
 
+void mpmc_end_wait_for_room(shoal_ring *ring, const struct waiter *waiter)
+{
+    struct sighting tail;
+
+    if (!wait_leave(waiter))
+        return;
+    tail = cells_find_tail(&ring->view.cells, load_acquire(&ring->producer.position));
+    if (sighting_state(&tail) != CELL_FULL)
+        wait_pass_baton(waiter);
+}
+
+void mpmc_end_wait_for_item(shoal_ring *ring, const struct waiter *waiter)
+{
+    struct sighting head;
+
+    if (wait_leave(waiter) && mpmc_find_item(ring, &head))
+        wait_pass_baton(waiter);
+}
+
 static NOINLINE int push_waiting(shoal_ring *ring, const void *record, uint64_t count,
                                  uint64_t timeout)
 {
-    struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
+    struct waiter waiter = mpmc_waiter(ring, timeout);
     int rc;
 
     ring_pace(ring, &ring->producer, count, timeout);
     while (!(rc = mpmc_await_room(ring, &waiter)) && !push_record(ring, record))
         continue;
+    mpmc_end_wait_for_room(ring, &waiter);
     return rc;
 }
 
 static NOINLINE int pop_waiting(shoal_ring *ring, void *record, uint64_t count, uint64_t timeout)
 {
-    struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
+    struct waiter waiter = mpmc_waiter(ring, timeout);
     int rc;
 
     ring_pace(ring, &ring->consumer, count, timeout);
     while (!(rc = mpmc_await_item(ring, &waiter)) && !pop_record(ring, record))
         continue;
+    mpmc_end_wait_for_item(ring, &waiter);
     return rc;
 }
 
@@ -217,18 +238,28 @@ int64_t mpmc_pop(shoal_ring *ring, void *records, uint64_t count, uint64_t timeo
     return (int64_t)popped;
 }
 
+static NOINLINE int send_waiting(shoal_ring *ring, hold_ref ref, uint64_t timeout)
+{
+    struct waiter waiter = mpmc_waiter(ring, timeout);
+    uint64_t position;
+    int rc;
+
+    while (!(rc = mpmc_await_room(ring, &waiter)) && !mpmc_publish(ring, ref, &position))
+        continue;
+    mpmc_end_wait_for_room(ring, &waiter);
+    if (rc)
+        hold_withdraw(ring->object.heap, ref);
+    return rc;
+}
+
 static int send_one(shoal_ring *ring, shoal_tensor tensor, uint64_t timeout)
 {
-    struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
     struct heap *heap = ring->object.heap;
     uint64_t position;
     hold_ref ref;
     int rc = tensor_offer(heap, tensor, &ref);
 
-    while (!rc && !push_word(ring, ref, heap, &position))
-        if ((rc = mpmc_await_room(ring, &waiter)))
-            hold_withdraw(heap, ref);
-    return rc;
+    return rc || push_word(ring, ref, heap, &position) ? rc : send_waiting(ring, ref, timeout);
 }
 
 int64_t mpmc_send(shoal_ring *ring, const shoal_tensor *tensors, uint64_t count, uint64_t timeout)
@@ -244,15 +275,24 @@ int64_t mpmc_send(shoal_ring *ring, const shoal_tensor *tensors, uint64_t count,
     return (int64_t)sent;
 }
 
+static NOINLINE int recv_waiting(shoal_ring *ring, shoal_tensor *tensor, uint64_t timeout)
+{
+    struct waiter waiter = mpmc_waiter(ring, timeout);
+    int rc;
+
+    while (!(rc = mpmc_await_item(ring, &waiter)) && !pop_tensor(ring, tensor))
+        continue;
+    mpmc_end_wait_for_item(ring, &waiter);
+    return rc;
+}
+
 int64_t mpmc_recv(shoal_ring *ring, shoal_tensor *tensors, uint64_t count, uint64_t timeout)
 {
-    struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
     uint64_t received = 1;
     int rc;
 
-    while (!pop_tensor(ring, tensors))
-        if ((rc = mpmc_await_item(ring, &waiter)))
-            return rc;
+    if (!pop_tensor(ring, tensors) && (rc = recv_waiting(ring, tensors, timeout)))
+        return rc;
     while (received < count && pop_tensor(ring, tensors + received))
         received++;
     event_signal(&ring->view.header->writable);

@@ -37,8 +37,19 @@ HOT_INLINE bool mpmc_find_item(shoal_ring *ring, struct sighting *seen)
 bool mpmc_claim_buffer(const shoal_ring *ring, uint64_t position, uint64_t *number);
 bool mpmc_publish(shoal_ring *ring, uint64_t payload, uint64_t *position);
 
+/* A wait for room or for an item ends with the matching call below, whatever its result. */
+static inline struct waiter mpmc_waiter(const shoal_ring *ring, uint64_t timeout)
+{
+    struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
+
+    waiter.topic = SOLE_TOPIC;
+    return waiter;
+}
+
 int mpmc_await_room(shoal_ring *ring, struct waiter *waiter);
 int mpmc_await_item(shoal_ring *ring, struct waiter *waiter);
+void mpmc_end_wait_for_room(shoal_ring *ring, const struct waiter *waiter);
+void mpmc_end_wait_for_item(shoal_ring *ring, const struct waiter *waiter);
 
 /* `count` is at least 1. Each returns how many it moved, or a status. */
 int64_t mpmc_push(shoal_ring *ring, const void *records, uint64_t count, uint64_t timeout);

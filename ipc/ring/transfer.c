@@ -94,7 +94,7 @@ static NOINLINE int pop_any(shoal_ring *ring, size_t size, uint64_t timeout, voi
 
 static NOINLINE int wake(struct event *event)
 {
-    event_wake(event);
+    event_signal_slowly(event);
     return 0;
 }
 

@@ -183,12 +183,13 @@ static int try_push_mpmc(shoal_ring *ring, struct parcel *parcel)
 
 static int push_mpmc(shoal_ring *ring, struct parcel *parcel, uint64_t timeout)
 {
-    struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
+    struct waiter waiter = mpmc_waiter(ring, timeout);
     int rc;
 
     while ((rc = try_push_mpmc(ring, parcel)) == SHOAL_FULL &&
            !(rc = mpmc_await_room(ring, &waiter)))
         continue;
+    mpmc_end_wait_for_room(ring, &waiter);
     if (!rc)
         event_signal(&ring->view.header->readable);
     else if (parcel->block)
@@ -219,16 +220,16 @@ static int pop_cell(shoal_ring *ring, const struct sighting *seen, struct landin
 
 static int pop_mpmc(shoal_ring *ring, struct landing *landing, uint64_t timeout)
 {
-    struct waiter waiter = waiter_for(ring->object.domain, ring->wait, timeout);
+    struct waiter waiter = mpmc_waiter(ring, timeout);
     struct sighting seen;
     hold_ref mine = 0;
     int rc;
 
     do {
-        while (!mpmc_find_item(ring, &seen))
-            if ((rc = mpmc_await_item(ring, &waiter)))
-                return rc;
-    } while ((rc = pop_cell(ring, &seen, landing, &mine)) == AGAIN);
+        for (rc = 0; !rc && !mpmc_find_item(ring, &seen);)
+            rc = mpmc_await_item(ring, &waiter);
+    } while (!rc && (rc = pop_cell(ring, &seen, landing, &mine)) == AGAIN);
+    mpmc_end_wait_for_item(ring, &waiter);
     if (rc)
         return rc;
     cells_advance(&ring->consumer.position, ring->view.cells.head_hint, seen.position);

@@ -169,8 +169,8 @@ int workqueue_find_restorer(const struct object *queue, struct front front, shoa
                 queue->name);
 }
 
-/* Returns 0 if the caller is to wait, for `reason`, and says whether a death could end that. */
-static int diagnose(shoal_workqueue *queue, struct wait_reason *reason, bool *needs_probes)
+/* Returns 0 if the caller is to wait, for `reason`, and tells the waiter what could end that. */
+static int diagnose(shoal_workqueue *queue, struct wait_reason *reason, struct waiter *waiter)
 {
     struct workqueue_header *header = queue->object.body;
     struct lease_survey survey = leases_survey(&queue->object);
@@ -178,7 +178,9 @@ static int diagnose(shoal_workqueue *queue, struct wait_reason *reason, bool *ne
                              ? SUPPLY_READY
                              : appended_supply(header, survey.front);
 
-    *needs_probes = true;
+    waiter->last_probe = &queue->last_probe;
+    /* A taker that can be told SHOAL_DRAINED waits for more than the others do. */
+    waiter->topic = survey.mine || queue->never_wait_for_end ? 0 : SOLE_TOPIC;
     if (!front_holds(header, survey.front))
         return TRY_AGAIN;
     if (survey.front.stamp & STAMP_RESTORING) {
@@ -192,7 +194,8 @@ static int diagnose(shoal_workqueue *queue, struct wait_reason *reason, bool *ne
     }
     if (supply == SUPPLY_AWAITED) {
         *reason = (struct wait_reason){SHOAL_EMPTY, "an append or the seal", 0};
-        *needs_probes = survey.outstanding;
+        if (!survey.outstanding)
+            waiter->last_probe = NULL;
         return 0;
     }
     *reason = (struct wait_reason){SHOAL_EMPTY, "an acknowledgement", survey.oldest_holder};
@@ -220,18 +223,15 @@ static void probe(shoal_workqueue *queue)
     leases_probe(&queue->object, UINT64_MAX);
 }
 
-static NOINLINE int take_waiting(shoal_workqueue *queue, uint64_t timeout, struct lease_view *taken)
+static int await_take(shoal_workqueue *queue, struct waiter *waiter, struct lease_view *taken)
 {
     struct workqueue_header *header = queue->object.body;
-    struct waiter waiter = waiter_for(queue->object.domain, queue->wait, timeout);
     bool probed = false;
 
     do {
         struct wait_reason reason;
-        bool needs_probes;
-        int rc = diagnose(queue, &reason, &needs_probes);
+        int rc = diagnose(queue, &reason, waiter);
 
-        waiter.last_probe = needs_probes ? &queue->last_probe : NULL;
         /* A caller that never waits must still see the leases of the dead come back. */
         if (rc == SHOAL_DRAINED && !probed &&
             clock_due(&queue->last_probe, clock_now(), MILLISECOND))
@@ -239,7 +239,7 @@ static NOINLINE int take_waiting(shoal_workqueue *queue, uint64_t timeout, struc
         else if (rc == TRY_AGAIN)
             continue;
         else if (!rc)
-            rc = object_wait(&queue->object, &waiter, &header->changed, reason);
+            rc = object_wait(&queue->object, waiter, &header->changed, reason);
         if (rc < 0)
             return rc;
         if (rc == WAIT_PROBE) {
@@ -248,6 +248,16 @@ static NOINLINE int take_waiting(shoal_workqueue *queue, uint64_t timeout, struc
         }
     } while (!try_take(queue, TAKE_TO_START, false, taken));
     return 0;
+}
+
+static NOINLINE int take_waiting(shoal_workqueue *queue, uint64_t timeout, struct lease_view *taken)
+{
+    struct waiter waiter = waiter_for(queue->object.domain, queue->wait, timeout);
+    int rc = await_take(queue, &waiter, taken);
+
+    if (wait_leave(&waiter) && (rc || workqueue_can_take(queue)))
+        wait_pass_baton(&waiter);
+    return rc;
 }
 
 static bool can_take_fresh(shoal_workqueue *queue)
@@ -268,14 +278,13 @@ static bool can_take_fresh(shoal_workqueue *queue)
 bool workqueue_can_take(shoal_workqueue *queue)
 {
     struct wait_reason reason;
-    bool needs_probes;
     int rc;
 
     if (can_take_fresh(queue))
         return true;
     if (clock_due(&queue->last_probe, clock_now(), OVERDUE))
         probe(queue);
-    rc = diagnose(queue, &reason, &needs_probes);
+    rc = diagnose(queue, &reason, &(struct waiter){0});
     return rc && (rc != SHOAL_DRAINED || queue->never_wait_for_end);
 }
 

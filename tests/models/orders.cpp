@@ -36,7 +36,7 @@ constexpr pattern PATTERNS[] = {
     {"poppers", simulate<mpmc_records<2>>}, {"hints", simulate<mpmc_hints>},
     {"holds", simulate<hold_reuse>},        {"lock", simulate<lock_turns>},
     {"entry", simulate<directory_entry>},   {"bucket", simulate<bucket_lookup>},
-    {"event", simulate<event_naps>},
+    {"event", simulate<event_naps>},        {"baton", simulate<baton_passes>},
 };
 
 bool is_a_fault_of_order(rl::test_result_e result)

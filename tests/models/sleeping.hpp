@@ -78,6 +78,70 @@ struct event_naps : rl::test_suite<event_naps, 4> {
     }
 };
 
+/*
+ * Sleepers of one topic. Items come by a swap, and the look for sleepers after it is taken to be
+ * ordered with that, as it is on x86. So no nap ends here, and any lost wake is a deadlock.
+ */
+struct baton_passes : rl::test_suite<baton_passes, 4> {
+    static constexpr uint64_t SLEEPERS = 1, WAKE = 2;
+    word state, items;
+
+    /* wake_sleepers() */
+    void signal(int count)
+    {
+        for (uint64_t seen; (seen = load_seq_cst(state, "")) & SLEEPERS;) {
+            if (cas(state, seen, seen - SLEEPERS + WAKE, "")) {
+                state.wake(rl::ctx(), count, $);
+                return;
+            }
+        }
+    }
+
+    uint64_t arm()
+    {
+        return state.fetch_or(SLEEPERS, rl::mo_seq_cst, $) | SLEEPERS;
+    }
+
+    bool take()
+    {
+        for (uint64_t seen; (seen = load_seq_cst(items, ""));)
+            if (cas(items, seen, seen - 1, ""))
+                return true;
+        return false;
+    }
+
+    void take_one()
+    {
+        uint64_t armed_word = 0;
+        bool has_baton = false;
+
+        while (!take()) {
+            rl::ctx().sched();
+            if (!armed_word || state.debug_value() != armed_word) {
+                armed_word = arm();
+            } else {
+                state.wait(rl::ctx(), false, false, $);
+                has_baton = true;
+            }
+        }
+        /* wait_leave() and wait_pass_baton() */
+        if (has_baton && !weakened("leave"))
+            arm();
+        if (has_baton && load_seq_cst(items, "") && !weakened("pass"))
+            signal(2);
+    }
+
+    void thread(unsigned index)
+    {
+        for (int i = 0; !index && i < 3; i++) {
+            items.fetch_add(1, rl::mo_seq_cst, $);
+            signal(1);
+        }
+        if (index)
+            take_one();
+    }
+};
+
 /* Each holder sees what the last one wrote, and nobody sleeps for ever. */
 struct lock_turns : rl::test_suite<lock_turns, 3> {
     word lock; /* {holder, acquisitions} */
