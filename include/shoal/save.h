@@ -177,10 +177,10 @@ typedef struct shoal_restored {
  * participants to end their steps, and only then changes anything. It writes in place, so views
  * stay valid, creates the objects that are missing, voids all leases on the saved queues, and
  * leaves other objects alone. If it is killed, steps, store calls and saves give SHOAL_ERR_TORN
- * until someone repeats it.
+ * until someone repeats it. With `scope`, `merge` or `weights_only`, a torn store stays torn.
  *
  * Every worker may call it as it starts: concurrent callers share one restore, and later ones are
- * given its step, unless they set `roll_back` or the store is torn.
+ * given its step, unless they set `roll_back` or the store has been torn since.
  *
  * SHOAL_ERR_NOT_FOUND if there is no such checkpoint or directory. A NULL directory takes the
  * snapshot in memory. `restored` may be NULL.

@@ -57,6 +57,7 @@ struct restore_entry {
     _Atomic uint64_t serial;
     struct shared_request request;
     _Atomic uint64_t step; /* or NOTHING_FOUND */
+    _Atomic uint64_t torn; /* the board's word, as the restore left it */
 };
 
 /* The last save that became durable, on which the next can be a delta. */
@@ -81,6 +82,12 @@ struct durable_save {
     _Atomic uint32_t facts;
 };
 
+/* What a restore that has set GATE_BROKEN is overwriting. */
+struct overwrite {
+    struct request request;
+    uint64_t objects[512]; /* a bit for each directory entry, modulo the size */
+};
+
 struct journal {
     struct lock turn;
     struct event changed;
@@ -88,10 +95,10 @@ struct journal {
     _Atomic uint64_t cancelled, unwanted, told; /* a save's serial each */
     _Atomic uint64_t last_failure;              /* among the saves before the newest */
     _Atomic uint64_t saves_undone; /* those up to this one came before the last restore */
-    _Atomic uint64_t broken_scope; /* of the restore that set GATE_BROKEN */
     _Atomic shoal_peer restorer;   /* while it has asked for a cut */
     _Atomic hold_ref pieces;       /* until every one of them has been copied */
     struct chain_tip tip;
+    struct overwrite overwrite;
     struct durable_save durable;
     struct kept_snapshot kept;
     struct restore_entry restored[RESTORE_ENTRIES];

@@ -84,6 +84,9 @@ const char *source_part(const struct source *source, size_t number);
 int source_read(const struct source *source, const char *part, uint64_t offset, uint64_t bytes,
                 void *to);
 
+/* SHOAL_ERR_VERSION: a newer Shoal has saved a kind of optimizer, say, that is unknown here. */
+COLD int source_refuse_unknown(const struct source *source, const char *what);
+
 /* The tensor that a part has been read into, or 0. source_read() of it to there copies nothing. */
 hold_ref source_tensor(const struct source *source, const char *part);
 
@@ -94,6 +97,8 @@ struct saved_kind {
     bool has_views; /* it can be written without passing the gate */
     bool has_deltas;
 
+    /* About how many bytes plan() would list, and rather fewer. There is no cut. */
+    uint64_t (*estimate)(const struct object *object);
     /* The object has its name, and is pinned until the save ends, but may be deleted meanwhile. */
     int (*plan)(const struct object *object, struct plan *plan);
     /*

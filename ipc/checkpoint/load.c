@@ -61,6 +61,13 @@ int source_read(const struct source *source, const char *part, uint64_t offset, 
     return 0;
 }
 
+int source_refuse_unknown(const struct source *source, const char *what)
+{
+    return fail(SHOAL_ERR_VERSION,
+                "'%s' has a kind of %s that Shoal %s lacks; use a newer Shoal", source->name, what,
+                shoal_version());
+}
+
 static const struct saved_kind *find_kind(const char *name)
 {
     const struct saved_kind *const *saved = saved_kinds;
@@ -133,7 +140,7 @@ static void release_tensors(const struct load *load, const struct source *source
 
 static bool will_keep(const struct target *target, const struct part *part)
 {
-    return target->sources->tensors && target->saved->keeps(target->sources, part->name);
+    return target->fate == MISSING && target->saved->keeps && target->saved->keeps(target->sources, part->name);
 }
 
 static const struct part *part_of(const struct file_tensor *tensor)
@@ -245,6 +252,54 @@ int load_prepare(struct load *load, shoal_checkpoint *checkpoint, const struct m
     for (struct target *target = load->targets; !rc && target->saved; target++)
         rc = check(target);
     return rc;
+}
+
+#define NOTED_WORDS ARRAY_SIZE(((struct overwrite *)NULL)->objects)
+
+static uint64_t *word_of(uint64_t *noted, struct name_id id)
+{
+    return &noted[id.index / 64 % NOTED_WORDS];
+}
+
+static uint64_t bit_of(struct name_id id)
+{
+    return UINT64_C(1) << id.index % 64;
+}
+
+static void note_present(const struct load *load, uint64_t *noted)
+{
+    for (const struct target *target = load->targets; target->saved; target++)
+        if (target->fate == PRESENT)
+            *word_of(noted, target->object.id) |= bit_of(target->object.id);
+}
+
+void load_note_overwrite(const struct load *load, bool afresh)
+{
+    uint64_t *noted = journal_of(load->domain)->overwrite.objects;
+
+    if (afresh)
+        memset(noted, 0, min_u64(names_count(load->domain) / 64 + 1, NOTED_WORDS) * sizeof(*noted));
+    note_present(load, noted);
+}
+
+int load_check_overwrite(const struct load *load)
+{
+    uint64_t *noted = journal_of(load->domain)->overwrite.objects, own[NOTED_WORDS] = {0};
+    struct object object;
+    int rc = SHOAL_END;
+
+    note_present(load, own);
+    for (const struct saved_kind *const *saved = saved_kinds; *saved && rc == SHOAL_END; saved++)
+        for (uint32_t index = 0;
+             !(rc = object_pin_next(load->domain, (*saved)->kind, &index, &object));) {
+            object_unpin(&object);
+            if (*word_of(noted, object.id) & ~*word_of(own, object.id) & bit_of(object.id))
+                return fail(SHOAL_ERR_TORN,
+                            "a restore from elsewhere was cut short, and this one would not mend "
+                            "'%s'; repeat that one, or delete the object",
+                            object.name);
+        }
+    return rc == SHOAL_END ? 0 : rc;
 }
 
 static int create(const struct load *load, struct target *target)

@@ -22,6 +22,12 @@ struct load {
  */
 int load_prepare(struct load *load, shoal_checkpoint *checkpoint, const struct manifest *manifest);
 
+/* After load_prepare(): notes in the journal which objects load_apply() will overwrite. */
+void load_note_overwrite(const struct load *load, bool afresh);
+
+/* SHOAL_ERR_TORN unless it will overwrite every object that has been noted. */
+int load_check_overwrite(const struct load *load);
+
 /* Under a cut. A failure leaves the domain as it was, unless `overwriting` is set. */
 int load_apply(struct load *load);
 

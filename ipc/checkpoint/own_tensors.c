@@ -10,6 +10,8 @@
 #define PIECE_BYTES (2 * MiB)
 #define BYTES_PER_THREAD (8 * MiB)
 #define MOST_THREADS 8
+#define WORTH_ESTIMATING (4 * MiB)
+#define CATALOG_ENTRY_BYTES 512 /* at most */
 
 static int compare_names(const void *left, const void *right)
 {
@@ -111,6 +113,45 @@ static void copy_front(const struct saver *saver, uint64_t bytes)
         pthread_join(helpers[--started], NULL);
 }
 
+static uint64_t estimate_objects(const struct saver *saver)
+{
+    struct object object;
+    uint64_t bytes = 0;
+
+    for (const struct saved_kind *const *saved = saved_kinds; *saved; saved++)
+        for (uint32_t index = 0; !object_pin_next(saver->domain, (*saved)->kind, &index, &object);
+             object_unpin(&object))
+            bytes += request_covers(saver->scope, object.name) ? (*saved)->estimate(&object) : 0;
+    return bytes;
+}
+
+/* With room for the rest too: to outgrow the snapshot later, the front must be held twice. */
+static int reserve_front(struct saver *saver, uint64_t front)
+{
+    const shoal_save_options *options = &saver->options;
+    struct snapshot *snapshot = &saver->snapshot;
+
+    if (front >= WORTH_ESTIMATING) {
+        uint64_t whole = estimate_objects(saver);
+
+        for (size_t i = 0; i < options->tensor_count; i++)
+            whole += options->tensors[i].info.bytes;
+        if (snapshot_join_to_write(saver->domain, snapshot) || snapshot->size < whole)
+            snapshot_reserve(saver->domain, snapshot,
+                             whole + MiB + CATALOG_ENTRY_BYTES * options->tensor_count, 0);
+    }
+    return snapshot_reserve(saver->domain, snapshot, front, 0);
+}
+
+/* A save that has to wait for its cut may never get it, and must not cost the only checkpoint. */
+static bool must_spare_snapshot(shoal_domain *domain)
+{
+    const struct kept_snapshot *kept = &journal_of(domain)->kept;
+
+    return atomic_load(&kept->serial) && !atomic_load(&kept->request.directory) &&
+           (cut_waits_for_self(domain) || cut_includes_others(domain));
+}
+
 /* Most go straight into the snapshot, so that they are copied once. */
 int own_tensors_add(struct saver *saver)
 {
@@ -120,7 +161,7 @@ int own_tensors_add(struct saver *saver)
 
     for (size_t i = 0; !options->in_place && i < options->tensor_count; i++)
         front += goes_in_front(&options->tensors[i]) ? options->tensors[i].info.bytes : 0;
-    if (front && snapshot_reserve(saver->domain, &saver->snapshot, front, 0))
+    if (front && (must_spare_snapshot(saver->domain) || reserve_front(saver, front)))
         front = 0;
     if (front)
         copy_front(saver, front);

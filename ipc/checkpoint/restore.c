@@ -1,7 +1,8 @@
 /*
  * A restore takes the turn, chooses a checkpoint and prepares it, and only then takes a cut. It
  * sets GATE_BROKEN before it changes anything, and commits by clearing it; a death in between
- * leaves the store refused until a restore of the same scope, or of everything, gets to the end.
+ * leaves the store refused until a restore gets to the end that has the same scope or none, and
+ * that either has the same directory or overwrites all the objects that the journal has noted.
  * Its entry in the journal, which later callers share, is written just before the commit, so that
  * none is given the step of an earlier restore.
  */
@@ -42,6 +43,7 @@ static void note_restore(const struct restore *restore, uint64_t step)
     atomic_store(&entry->serial, 0);
     request_write(&entry->request, restore->request);
     atomic_store(&entry->step, step);
+    atomic_store(&entry->torn, atomic_load(&board_of(restore->domain)->torn));
     atomic_store(&entry->serial, serial);
     atomic_store(&journal->restores, serial);
     if (step != NOTHING_FOUND)
@@ -96,14 +98,17 @@ static void note_nothing_found(const struct restore *restore)
 static bool find_shared(const struct restore *restore, uint64_t *step)
 {
     shoal_domain *domain = restore->domain;
-    uint64_t serial;
+    uint64_t serial, torn = atomic_load(&board_of(domain)->torn);
 
     /* In this order: apply() mends the tear and writes its entry while the gate is BROKEN. */
-    if (board_is_torn(board_of(domain)) || atomic_load(&board_of(domain)->gate) & GATE_BROKEN ||
+    if (atomic_load(&board_of(domain)->gate) & GATE_BROKEN ||
         !(serial = find_earlier(restore, step)))
         return false;
     if (*step == NOTHING_FOUND)
-        return cut_includes_others(domain);
+        return !is_tear(torn) && cut_includes_others(domain);
+    /* A partial restore that came after the tear has done all that another would. */
+    if (is_tear(torn) && torn != atomic_load(&restore_entry(domain, serial)->torn))
+        return false;
     raise_u64(&caller_of(domain)->last_restore, serial);
     return true;
 }
@@ -243,22 +248,33 @@ static void settle_newest_save(shoal_domain *domain)
         save_entry_tell(domain, newest);
 }
 
+/* Nobody knows what a lost step wrote, so whatever a restore leaves out may be half updated. */
+static bool mends_tear(const shoal_restore_options *options)
+{
+    return !(options->scope && *options->scope) && !options->merge && !options->weights_only;
+}
+
 static int apply(struct restore *restore)
 {
     shoal_domain *domain = restore->domain;
-    struct journal *journal = journal_of(domain);
+    struct overwrite *overwrite = &journal_of(domain)->overwrite;
     bool was_broken = atomic_load(&board_of(domain)->gate) & GATE_BROKEN;
     int rc;
 
+    if (was_broken && restore->request.directory != overwrite->request.directory &&
+        (rc = load_check_overwrite(&restore->load)))
+        return refuse(restore->checkpoint, rc);
     forget_saves(domain);
-    if (!was_broken || !restore->request.scope)
-        atomic_store(&journal->broken_scope, restore->request.scope);
+    load_note_overwrite(&restore->load, !was_broken);
+    overwrite->request = restore->request;
     cut_announce(domain, GATE_CLOSED | GATE_BROKEN);
     if ((rc = load_apply(&restore->load))) {
         if (!was_broken && !restore->load.overwriting)
             cut_announce(domain, GATE_CLOSED);
         return refuse(restore->checkpoint, rc);
     }
+    if (mends_tear(&restore->options))
+        board_mend(domain);
     cut_rewind(domain, restore->restored->step);
     settle_newest_save(domain);
     note_restore(restore, restore->restored->step);
@@ -274,7 +290,7 @@ static int check_domain(const struct restore *restore)
     if (seat_is_inside(atomic_load(&place_of(domain)->seat->word)))
         return fail(SHOAL_ERR_INVALID, "a restore cannot run inside a step; end it, or withdraw");
     if (atomic_load(&board_of(domain)->gate) & GATE_BROKEN && restore->request.scope &&
-        restore->request.scope != atomic_load(&journal_of(domain)->broken_scope))
+        restore->request.scope != journal_of(domain)->overwrite.request.scope)
         return fail(SHOAL_ERR_TORN, "a restore with another scope was cut short; repeat that one, "
                                     "or restore everything");
     return 0;

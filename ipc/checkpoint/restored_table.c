@@ -40,6 +40,8 @@ static int read_initializer(const struct source *source, const char *part, shoal
     for (size_t i = 0; !rc && i < ARRAY_SIZE(whole); i++)
         if (!(whole[i] >= 0 && whole[i] <= UINT32_MAX))
             rc = refuse(source, part);
+    if (!rc && from.kind > SHOAL_INIT_UNIT_SCALING)
+        rc = source_refuse_unknown(source, "initializer");
     if (!rc)
         *to = (shoal_initializer){(shoal_initializer_kind)from.kind,
                                   (shoal_fan)from.fan,
@@ -126,8 +128,10 @@ static int read_options(struct saved *saved)
     if ((rc = read_struct(source, TRAITS_PART, SHOAL_INT64, &traits, sizeof(traits))) ||
         (rc = read_struct(source, SETTINGS_PART, SHOAL_FLOAT64, &settings, sizeof(settings))))
         return rc;
-    if (!traits.partitions || traits.partitions > SHOAL_MAX_SHARDS || traits.admission > UINT8_MAX)
+    if (!traits.partitions || traits.partitions > SHOAL_MAX_SHARDS)
         return refuse(source, TRAITS_PART);
+    if (traits.admission > SHOAL_ADMIT_NONE)
+        return source_refuse_unknown(source, "admission");
     saved->step = traits.step;
     saved->options = (shoal_table_options){
         .dtype = rows.dtype,

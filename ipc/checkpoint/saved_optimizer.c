@@ -1,5 +1,7 @@
 #include "ipc/checkpoint/saved_optimizer.h"
 
+#include <string.h>
+
 #include "ipc/store/optimizer.h"
 
 #define PART "optimizer"
@@ -60,6 +62,8 @@ int source_optimizer(const struct source *source, shoal_optimizer *optimizer, ui
     if (info->dtype != SHOAL_FLOAT64 || !is_count(numbers.kind, UINT8_MAX) ||
         !is_count(numbers.decay_steps, MOST_COUNT) || !is_count(numbers.updates, MOST_COUNT))
         return fail(SHOAL_ERR_CORRUPT, "'%s' has an impossible optimizer", source->name);
+    if (!strcmp(shoal_optimizer_name((shoal_optimizer_kind)numbers.kind), "unknown"))
+        return source_refuse_unknown(source, "optimizer");
     saved = (shoal_optimizer){
         COPY_FIELDS(&numbers),           .kind = (shoal_optimizer_kind)numbers.kind,
         .atomic = numbers.atomic != 0,   .nesterov = numbers.nesterov != 0,

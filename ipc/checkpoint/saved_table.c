@@ -342,10 +342,28 @@ static int plan_table(const struct object *table, struct plan *plan)
     return plan_options(plan, body);
 }
 
+static uint64_t estimate(const struct object *table)
+{
+    struct table_body *body = table->body;
+    uint64_t key = sizeof(int64_t) + (body->eviction.steps_to_live ? sizeof(uint32_t) : 0), row = 0;
+    uint64_t bytes = admission_bytes(&body->admission);
+
+    for (uint32_t value = 0; value < ready_values(body); value++)
+        row += body->formats[value].bytes;
+    for (uint32_t partition = 0; partition < body->partition_count; partition++) {
+        const struct keyset *waiting = waiting_of(body, partition);
+
+        bytes += load_relaxed(&set_of(body, false, partition)->keys) * (key + row);
+        bytes += waiting ? load_relaxed(&waiting->keys) * (key + sizeof(uint32_t)) : 0;
+    }
+    return body->saved ? bytes : 0;
+}
+
 const struct saved_kind saved_table = {
     .name = "table",
     .kind = &table_kind,
     .has_deltas = true,
+    .estimate = estimate,
     .plan = plan_table,
     .fill = fill,
     .check = table_record_check,

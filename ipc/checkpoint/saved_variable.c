@@ -121,6 +121,17 @@ static int plan_variable(const struct object *object, struct plan *plan)
     return rc;
 }
 
+static uint64_t estimate(const struct object *object)
+{
+    const struct variable_body *body = object->body;
+    struct layout layouts[MAX_PLANES];
+    uint64_t bytes = 0;
+
+    for (uint32_t i = plane_layouts(&body->layout, &body->optimizer.resolved, layouts); i--;)
+        bytes += layouts[i].elements * layouts[i].size;
+    return variable_is_saved(object) ? bytes : 0;
+}
+
 /* A record, with the options that would create it. */
 struct saved {
     const struct source *source;
@@ -288,6 +299,7 @@ const struct saved_kind saved_variable = {
     .name = "variable",
     .kind = &variable_kind,
     .has_views = true,
+    .estimate = estimate,
     .plan = plan_variable,
     .fill = fill,
     .keeps = keeps,

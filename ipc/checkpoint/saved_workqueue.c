@@ -24,6 +24,8 @@ struct state {
     uint64_t sealed;
 };
 
+_Static_assert(sizeof(struct pending_item) == 5 * sizeof(uint64_t), "the file has these as they are");
+
 enum {
     STATE,
     PENDING,
@@ -154,6 +156,11 @@ static int plan_queue(const struct object *queue, struct plan *plan)
     return rc;
 }
 
+static uint64_t estimate(const struct object *queue)
+{
+    return config_of(queue)->work_bytes + config_of(queue)->work_count * sizeof(uint64_t);
+}
+
 /* A record, read into memory. The options and the progress point into the rest. */
 struct loaded {
     void *data[PARTS]; /* each is followed by a NUL */
@@ -173,6 +180,9 @@ static int load_part(const struct source *source, int which, struct loaded *load
     const shoal_tensor_info *tensor = source_find(source, parts[which].name);
     size_t bytes = tensor ? tensor->bytes : 0;
 
+    /* A later version may add words. */
+    if (which == STATE)
+        bytes = min_u64(bytes, sizeof(struct state));
     if (tensor && (tensor->dtype != dtype_of(which) || bytes % parts[which].row))
         return refuse(source, "the wrong tensors");
     if (!(loaded->data[which] = calloc(1, bytes + 1)))
@@ -310,6 +320,7 @@ static int overwrite(const struct source *source, const struct object *queue)
 const struct saved_kind saved_workqueue = {
     .name = "workqueue",
     .kind = &workqueue_kind,
+    .estimate = estimate,
     .plan = plan_queue,
     .fill = fill,
     .check = check,

@@ -52,6 +52,7 @@ struct lane {
 struct seat {
     alignas(LINE_PAIR) _Atomic uint64_t word;
     _Atomic uint64_t step;
+    _Atomic uint64_t times; /* in a row that it has begun that step, since the last restore */
     _Atomic uint64_t next;
     struct lane lanes[LANES];
 };
@@ -129,9 +130,14 @@ static inline int board_wait_for_move(struct waiter *waiter, shoal_peer peer, co
 /* Takes `peer` out of its seat, and marks the store torn if it was inside a step. */
 void board_unseat(shoal_domain *domain, shoal_peer peer);
 
+static inline bool is_tear(uint64_t torn)
+{
+    return (uint32_t)torn;
+}
+
 static inline bool board_is_torn(const struct board *board)
 {
-    return (uint32_t)atomic_load(&board->torn);
+    return is_tear(atomic_load(&board->torn));
 }
 
 /* Forgives the deaths so far. */

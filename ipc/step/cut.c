@@ -165,9 +165,10 @@ void cut_rewind(shoal_domain *domain, uint64_t step)
 {
     struct board *board = board_of(domain);
 
-    board_mend(domain);
-    for_each_seat(board, seat)
+    for_each_seat(board, seat) {
         atomic_store(&seat->step, step);
+        atomic_store(&seat->times, 0);
+    }
     atomic_store(&board->last_step, step);
 }
 
@@ -195,6 +196,6 @@ int cut_refuse_torn(const shoal_domain *domain)
 {
     return fail(SHOAL_ERR_TORN,
                 "the store of domain '%s' is torn, since pid %u was lost inside a step; restore a "
-                "checkpoint, or accept the tear",
+                "whole checkpoint, or accept the tear",
                 domain->name, (uint32_t)atomic_load(&board_of(domain)->torn));
 }

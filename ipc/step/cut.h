@@ -33,7 +33,7 @@ void cut_announce(shoal_domain *domain, uint32_t flags);
 /* Opens the gate, but leaves GATE_BROKEN as it is. Repeatable. */
 void cut_release(shoal_domain *domain);
 
-/* Under a cut, after a restore: every participant has now ended `step`, and nothing is torn. */
+/* Under a cut, after a restore: every participant has now ended `step`. */
 void cut_rewind(shoal_domain *domain, uint64_t step);
 
 /* Whether a cut is being asked for that cannot be taken until this process moves on. */

@@ -2,15 +2,25 @@
 #include "ipc/step/gate.h"
 #include "shm/base/options.h"
 
-static bool someone_is_inside(struct board *board, uint64_t step)
+/* What the caller's `times` will be once it has begun `step`. */
+static uint64_t times_after(const struct seat *own, uint64_t step)
 {
-    for_each_seat(board, seat)
-        if (seat_is_inside(atomic_load(&seat->word)) && atomic_load(&seat->step) == step)
+    return load_relaxed(&own->step) == step ? load_relaxed(&own->times) + 1 : 1;
+}
+
+/* A number that is used again is a new step, or its users could follow each other for ever. */
+static bool someone_is_inside(const struct place *place, uint64_t step)
+{
+    uint64_t times = times_after(place->seat, step);
+
+    for_each_seat(place->board, seat)
+        if (seat_is_inside(atomic_load(&seat->word)) && atomic_load(&seat->step) == step &&
+            atomic_load(&seat->times) == times)
             return true;
     return false;
 }
 
-static bool may_begin(struct board *board, uint64_t gate, uint64_t step, bool fenced)
+static bool may_begin(const struct place *place, uint64_t gate, uint64_t step, bool fenced)
 {
     uint64_t target;
 
@@ -18,9 +28,9 @@ static bool may_begin(struct board *board, uint64_t gate, uint64_t step, bool fe
         return false;
     if (!(gate & GATE_GATHERING))
         return true;
-    target = atomic_load(&board->target);
+    target = atomic_load(&place->board->target);
     /* The one who is inside may be waiting for the caller, in a collective. */
-    return target == ANY_BOUNDARY ? someone_is_inside(board, step) : step <= target;
+    return target == ANY_BOUNDARY ? someone_is_inside(place, step) : step <= target;
 }
 
 static void sit(const shoal_domain *domain, enum seat_state state)
@@ -44,14 +54,14 @@ static uint64_t knock(const shoal_domain *domain)
 static NOINLINE int wait_to_begin(shoal_domain *domain, uint64_t gate, uint64_t step, bool fenced,
                                   uint64_t timeout)
 {
-    struct board *board = board_of(domain);
+    const struct place *place = place_of(domain);
     struct waiter waiter = board_waiter(domain, timeout);
     int rc;
 
-    atomic_store(&place_of(domain)->seat->next, step);
-    for (; !may_begin(board, gate, step, fenced); gate = knock(domain)) {
+    atomic_store(&place->seat->next, step);
+    for (; !may_begin(place, gate, step, fenced); gate = knock(domain)) {
         sit(domain, SEAT_HELD);
-        for (; !may_begin(board, gate, step, fenced); gate = atomic_load(&board->gate))
+        for (; !may_begin(place, gate, step, fenced); gate = atomic_load(&place->board->gate))
             if ((rc = gate_wait(&waiter, gate)))
                 return rc;
     }
@@ -76,13 +86,16 @@ int shoal_step_begin(shoal_domain *domain, uint64_t step, const shoal_step_optio
         return fail(SHOAL_ERR_INVALID,
                     "step %" PRIu64 " cannot begin: this process has not ended step %" PRIu64, step,
                     load_relaxed(&seat->step));
-    if (!before)
+    if (!before) {
         store_relaxed(&seat->step, 0);
+        store_relaxed(&seat->times, 0);
+    }
     if (unlikely(gate = knock(domain)) &&
         (rc = wait_to_begin(domain, gate, step, asked.fenced, timeout))) {
         sit(domain, (enum seat_state)(uint32_t)before);
         return rc;
     }
+    store_relaxed(&seat->times, times_after(seat, step));
     store_relaxed(&seat->step, step);
     sit(domain, asked.accept_torn ? SEAT_INSIDE_TOLERANT : SEAT_INSIDE);
     /* One who is held may be waiting to follow the caller into this step. */

@@ -1,26 +1,29 @@
 #include "ipc/checkpoint/file/escape.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <jansson.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_utf8(const char *text)
+/* False if malloc fails. A guess could give a name two spellings, and the file would not open. */
+static bool test_utf8(const char *text, bool *valid)
 {
-    json_t *string = json_string(text);
-    bool valid = string != NULL;
+    json_t *string;
 
+    errno = 0;
+    *valid = (string = json_string(text)) != NULL;
     json_decref(string);
-    return valid;
+    return *valid || errno != ENOMEM;
 }
 
 char *percent_encode(const char *text)
 {
-    bool utf8 = is_utf8(text);
+    bool utf8;
     bool reserved = !strcmp(text, METADATA_KEY);
-    char *encoded = malloc(3 * strlen(text) + 1);
+    char *encoded = test_utf8(text, &utf8) ? malloc(3 * strlen(text) + 1) : NULL;
     char *end = encoded;
 
     if (!encoded)

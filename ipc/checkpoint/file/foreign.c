@@ -40,8 +40,8 @@ static int add_metadata(struct manifest *manifest, json_t *metadata)
     for (void *at = json_object_iter(metadata); !rc && at;
          at = json_object_iter_next(metadata, at)) {
         const json_t *value = json_object_iter_value(at);
-        char *text = json_is_string(value) ? strdup(json_string_value(value))
-                                           : json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+        char *text =
+            json_is_string(value) ? strdup(json_string_value(value)) : safetensors_json_text(value);
 
         rc =
             text ? manifest_add_metadata(manifest, json_object_iter_key(at), text) : fail_no_heap();

@@ -6,6 +6,7 @@
 
 #include "shm/base/hash.h"
 
+/* docs/checkpoints.md says what raises it. Every earlier one stays readable. */
 #define FORMAT_VERSION 1
 
 #define USER_PREFIX "user."
@@ -76,7 +77,7 @@ static json_t *encode_manifest(const struct manifest *manifest)
     whole = json_pack("{s:i, s:I, s:s, s:I, s:o, s:o}", "format", FORMAT_VERSION, "step",
                       (json_int_t)lineage->self.step, "id", checksum_text(lineage->self.id).text,
                       "time", (json_int_t)lineage->time, "bases", bases, "objects", objects);
-    text = failed ? NULL : json_dumps(whole, JSON_COMPACT);
+    text = failed ? NULL : safetensors_json_text(whole);
     string = json_string(text);
     free(text);
     json_decref(whole);
@@ -173,7 +174,7 @@ int header_encode(const struct manifest *manifest, size_t alignment, struct head
     int rc = check_names(manifest);
 
     if (!rc && !(rc = encode_root(manifest, root))) {
-        json = json_dumps(root, JSON_COMPACT);
+        json = safetensors_json_text(root);
         rc = json ? frame(json, alignment, header) : fail_no_heap();
     }
     free(json);

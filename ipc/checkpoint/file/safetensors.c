@@ -1,5 +1,6 @@
 #include "ipc/checkpoint/file/safetensors.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,9 +46,12 @@ int safetensors_measure(const void *start, uint64_t file_bytes, size_t *size)
 int safetensors_parse_json(const char *text, size_t size, const char *what, json_t **object)
 {
     json_error_t error;
-    json_t *parsed = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    json_t *parsed;
 
-    if (!parsed && json_error_code(&error) == json_error_out_of_memory)
+    /* Jansson gives most failures of malloc as bad syntax, which would pass for damage. */
+    errno = 0;
+    parsed = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    if (!parsed && (errno == ENOMEM || json_error_code(&error) == json_error_out_of_memory))
         return fail_no_heap();
     if (!parsed)
         return fail(SHOAL_ERR_CORRUPT, "cannot parse the %s: %s", what, error.text);
@@ -57,6 +61,18 @@ int safetensors_parse_json(const char *text, size_t size, const char *what, json
     }
     *object = parsed;
     return 0;
+}
+
+/* json_dumps() leaves a key out if malloc fails for it, and its malloc may be the host's own. */
+char *safetensors_json_text(const json_t *value)
+{
+    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY, size = json_dumpb(value, NULL, 0, flags);
+    char *text = size ? calloc(size + 1, 1) : NULL;
+
+    if (text && json_dumpb(value, text, size, flags) == size)
+        return text;
+    free(text);
+    return NULL;
 }
 
 static int widest_first(const void *left, const void *right)

@@ -12,6 +12,8 @@
 
 #include "shm/base/error.h"
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers go to the file as they are");
+
 #define LENGTH_BYTES sizeof(uint64_t)
 #define MAX_HEADER_BYTES 100000000 /* what other readers accept */
 
@@ -28,6 +30,9 @@ int safetensors_measure(const void *start, uint64_t file_bytes, size_t *size);
 
 /* Refuses anything but an object, and keys that come twice. */
 int safetensors_parse_json(const char *text, size_t size, const char *what, json_t **object);
+
+/* Compact JSON text, for the caller to free(). NULL if malloc fails, or `value` is NULL. */
+char *safetensors_json_text(const json_t *value);
 
 /* Orders the tensors so that each is aligned, gives them offsets, and returns their total size. */
 uint64_t safetensors_lay_out(struct file_tensor **tensors, size_t count);

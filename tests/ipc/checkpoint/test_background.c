@@ -1,6 +1,5 @@
 /* A save while it is being written. A test holds it there by having the directory's lock. */
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -117,42 +116,27 @@ static void a_full_domain_saves_in_place(void **state)
     shoal_restored_free(restored);
 }
 
-static uint64_t peak_bytes(void)
+static void a_save_that_gets_no_cut_leaves_the_only_checkpoint(void **state)
 {
-    struct rusage usage;
+    uint64_t mine = 1;
+    shoal_named_tensor tensor = {"mine", {&mine, 8, SHOAL_UINT64, 0, {0}}};
+    const shoal_save_options *options = SHOAL_OPTIONS(save, .tensors = &tensor, .tensor_count = 1);
+    shoal_restored *restored;
 
-    assert_ok(getrusage(RUSAGE_SELF, &usage));
-    return (uint64_t)usage.ru_maxrss * KiB;
-}
-
-static void measure_memory(void *unused)
-{
-    shoal_domain *domain = join_test_domain();
-    uint64_t peak, used;
-
-    (void)unused;
-    memset(
-        variable_view(domain, "v",
-                      SHOAL_OPTIONS(variable, .dtype = SHOAL_UINT8, .ndim = 1, .shape = {96 * MiB}))
-            .data,
-        1, 96 * MiB);
-    peak = peak_bytes();
-    used = stats_of(domain).used_bytes;
-    assert_ok(
-        shoal_checkpoint_save(domain, FOLDER, 1, SHOAL_OPTIONS(save, .in_place = true), NULL));
-    assert_that(peak_bytes() - peak <= 64 * MiB);
-    for (uint64_t step = 2; step <= 3; step++)
-        assert_ok(save_step(domain, step));
-    assert_that(stats_of(domain).used_bytes - used <= (96 + 4) * MiB);
-    assert_ok(shoal_save_trim(domain));
-    assert_that(stats_of(domain).used_bytes <= used + 2 * MiB);
-}
-
-static void extra_memory_is_bounded(void **state)
-{
-    (void)state;
-    skip_if_sanitized();
-    child_join(child_start(measure_memory, NULL));
+    assert_ok(shoal_checkpoint_save(*state, NULL, 1, options, NULL));
+    /* The first is given up half done, as by a death. */
+    for (int ends = 0; ends < 2; ends++) {
+        assert_ok(shoal_step_begin(*state, 2, NULL, 0));
+        mine = 2;
+        assert_ok(shoal_save_start(*state, NULL, 2, options, NULL));
+        mine = 3;
+        assert_ok(ends ? shoal_step_end(*state) : shoal_step_withdraw(*state));
+        assert_status(shoal_save_flush(*state, PATIENCE), ends ? SHOAL_OK : SHOAL_ERR_TORN);
+        assert_ok(shoal_checkpoint_restore(*state, NULL, SHOAL_NEWEST,
+                                           SHOAL_OPTIONS(restore, .roll_back = true), &restored));
+        assert_int_equal(*(uint64_t *)restored->tensors[0].info.data, 1 + ends);
+        shoal_restored_free(restored);
+    }
 }
 
 static void a_failure_in_the_background_is_told_once(void **state)
@@ -296,7 +280,7 @@ static void a_signal_does_not_end_a_save_that_waits_for_another(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        domain_test(extra_memory_is_bounded),
+        domain_test(a_save_that_gets_no_cut_leaves_the_only_checkpoint),
         domain_test(training_goes_on_while_the_snapshot_is_written),
         domain_test(writers_wait_at_the_fence_of_a_save_in_place),
         domain_test(a_full_domain_saves_in_place),

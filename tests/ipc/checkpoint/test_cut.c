@@ -421,6 +421,39 @@ static void a_waiting_save_can_be_outrun_or_called_off(void **state)
     assert_int_equal(step_in(*state, 0), 4);
 }
 
+static void reuse_step_number(void *turn)
+{
+    shoal_domain *domain = join_test_domain();
+
+    for (int round = 0; round < 2; round++) {
+        assert_ok(shoal_step_begin(domain, 7, NULL, PATIENCE));
+        turn_pass(turn, 2 * round + 1);
+        turn_await(turn, 2 * round + 2);
+        assert_ok(shoal_step_end(domain));
+    }
+    shoal_domain_close(domain);
+}
+
+static void a_step_number_that_is_used_again_starves_no_save(void **state)
+{
+    turn_t *turn = shared_memory(sizeof(*turn));
+    pid_t child = child_start(reuse_step_number, turn);
+
+    turn_await(turn, 1);
+    assert_ok(shoal_step_begin(*state, 7, NULL, 0));
+    assert_ok(shoal_step_end(*state));
+    turn_pass(turn, 2);
+    turn_await(turn, 3);
+    /* It may follow the child into the second step 7, as a rank in lockstep must, and no further. */
+    assert_ok(shoal_save_start(*state, FOLDER, SHOAL_NEXT_BOUNDARY, NULL, NULL));
+    assert_ok(shoal_step_begin(*state, 7, NULL, 0));
+    assert_ok(shoal_step_end(*state));
+    assert_status(shoal_step_begin(*state, 7, NULL, 0), SHOAL_TIMED_OUT);
+    turn_pass(turn, 4);
+    assert_ok(shoal_save_flush(*state, PATIENCE));
+    child_join(child);
+}
+
 static void steps_are_used_in_order(void **state)
 {
     assert_error(shoal_step_end(*state), SHOAL_ERR_INVALID, "no step to end");
@@ -461,6 +494,7 @@ int main(void)
         cut_test(a_store_call_falls_on_one_side),
         cut_test(a_death_inside_a_step_tears_the_store),
         cut_test(a_waiting_save_can_be_outrun_or_called_off),
+        cut_test(a_step_number_that_is_used_again_starves_no_save),
         cut_test(steps_are_used_in_order),
     };
 

@@ -1,4 +1,5 @@
 /* Which checkpoint a restore takes, what it takes of it, and how its callers share it. */
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "tests/ipc/checkpoint/fixture.h"
@@ -153,6 +154,90 @@ static void missing_variables_are_verified_before_any_appears(void **state)
     assert_true(holds(other, "a", 1) && holds(other, "z", 1));
     assert_invariants(other);
     shoal_domain_close(other);
+}
+
+static void only_a_whole_restore_mends_a_tear(void **state)
+{
+    const shoal_restore_options partial[] = {*SHOAL_OPTIONS(restore, .scope = "a"),
+                                             *SHOAL_OPTIONS(restore, .merge = true),
+                                             *SHOAL_OPTIONS(restore, .weights_only = true)};
+
+    fill(*state, "a", 100, 1);
+    fill(*state, "b", 100, 1);
+    assert_ok(save_step(*state, 1));
+    assert_ok(restore_with(*state, partial));
+    assert_ok(shoal_step_begin(*state, 2, NULL, 0));
+    assert_ok(shoal_step_withdraw(*state));
+    for (size_t i = 0; i < ARRAY_SIZE(partial); i++) {
+        for (int again = 0; again < 2; again++) {
+            assert_ok(restore_with(*state, &partial[i]));
+            assert_int_equal(last->shared, again);
+        }
+        assert_error(save_step(*state, 2), SHOAL_ERR_TORN, "whole checkpoint");
+    }
+    assert_ok(restore_with(*state, NULL));
+    assert_ok(save_step(*state, 2));
+}
+
+static void fault_while_restoring(void *unused)
+{
+    shoal_domain *domain = join_test_domain();
+    char *middle = (char *)variable_view(domain, "b", NULL).data + MiB;
+
+    (void)unused;
+    assert_ok(mprotect(middle, (size_t)getpagesize(), PROT_READ));
+    assert_error(restore_step(domain, 1), SHOAL_ERR_SYSTEM, "partly restored");
+}
+
+static void another_directory_must_mend_all_that_a_restore_left(void **state)
+{
+    const shoal_restore_options *again = SHOAL_OPTIONS(restore, .roll_back = true);
+
+    fill(*state, "a", 100, 1);
+    assert_ok(shoal_checkpoint_save(*state, sandbox_path("less"), 1, NULL, NULL));
+    fill(*state, "b", 2 * MiB, 1);
+    assert_ok(shoal_checkpoint_save(*state, sandbox_path("same"), 1, NULL, NULL));
+    assert_ok(save_step(*state, 1));
+    assert_ok(shoal_save_trim(*state));
+    fill(*state, "unrelated", 100, 1);
+    for (int deletes = 0; deletes < 2; deletes++) {
+        child_join(child_start(fault_while_restoring, NULL));
+        assert_error(shoal_checkpoint_restore(*state, sandbox_path("less"), 1, again, NULL),
+                     SHOAL_ERR_TORN, "'b'");
+        assert_status(shoal_step_begin(*state, 2, NULL, 0), SHOAL_ERR_TORN);
+        if (deletes)
+            assert_ok(shoal_domain_delete(*state, "b"));
+        assert_ok(shoal_checkpoint_restore(*state, sandbox_path(deletes ? "less" : "same"), 1,
+                                           again, NULL));
+        assert_ok(shoal_step_begin(*state, 2, NULL, 0));
+        assert_ok(shoal_step_end(*state));
+    }
+}
+
+/* The snapshot takes one and private memory two; beside a kept one, the page cache takes all. */
+static void large_data_is_verified_wherever_there_is_room(void **state)
+{
+    const char *const names[] = {"a", "b", "c"};
+
+    for (int kept = 0; kept < 2; kept++) {
+        for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+            fill(*state, names[i], 10 * MiB + i, i);
+        assert_ok(
+            shoal_checkpoint_save(*state, FOLDER, 1, SHOAL_OPTIONS(save, .in_place = true), NULL));
+        assert_ok(shoal_save_prepare(*state, NULL, 11 * MiB));
+        for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+            fill(*state, names[i], 10 * MiB + i, 9);
+        if (kept)
+            assert_ok(shoal_checkpoint_save(*state, NULL, 2, NULL, NULL));
+        damage(1);
+        assert_error(RESTORE(*state, .roll_back = true), SHOAL_ERR_CORRUPT, "'c'");
+        assert_true(holds(*state, "a", 9) && holds(*state, "c", 9));
+        damage(1);
+        assert_ok(restore_step(*state, 1));
+        assert_true(holds(*state, "a", 0) && holds(*state, "b", 1) && holds(*state, "c", 2));
+    }
+    assert_ok(shoal_checkpoint_restore(*state, NULL, 2, NULL, NULL));
+    assert_true(holds(*state, "a", 9));
 }
 
 #define CALLERS 4
@@ -351,6 +436,9 @@ int main(void)
         domain_test(the_callers_own_tensors_come_back),
         domain_test(a_restore_can_be_partial),
         domain_test(missing_variables_are_verified_before_any_appears),
+        domain_test(large_data_is_verified_wherever_there_is_room),
+        domain_test(only_a_whole_restore_mends_a_tear),
+        domain_test(another_directory_must_mend_all_that_a_restore_left),
         domain_test(callers_share_one_restore),
         domain_test(a_job_that_started_afresh_is_not_rolled_back_by_a_latecomer),
         domain_test(a_restore_that_finds_nothing_hides_no_other),
