@@ -63,9 +63,8 @@ int source_read(const struct source *source, const char *part, uint64_t offset, 
 
 int source_refuse_unknown(const struct source *source, const char *what)
 {
-    return fail(SHOAL_ERR_VERSION,
-                "'%s' has a kind of %s that Shoal %s lacks; use a newer Shoal", source->name, what,
-                shoal_version());
+    return fail(SHOAL_ERR_VERSION, "'%s' has a kind of %s that Shoal %s lacks; use a newer Shoal",
+                source->name, what, shoal_version());
 }
 
 static const struct saved_kind *find_kind(const char *name)
@@ -140,7 +139,8 @@ static void release_tensors(const struct load *load, const struct source *source
 
 static bool will_keep(const struct target *target, const struct part *part)
 {
-    return target->fate == MISSING && target->saved->keeps && target->saved->keeps(target->sources, part->name);
+    return target->fate == MISSING && target->saved->keeps &&
+           target->saved->keeps(target->sources, part->name);
 }
 
 static const struct part *part_of(const struct file_tensor *tensor)

@@ -24,7 +24,8 @@ struct state {
     uint64_t sealed;
 };
 
-_Static_assert(sizeof(struct pending_item) == 5 * sizeof(uint64_t), "the file has these as they are");
+_Static_assert(sizeof(struct pending_item) == 5 * sizeof(uint64_t),
+               "the file has these as they are");
 
 enum {
     STATE,

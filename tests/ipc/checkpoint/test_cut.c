@@ -444,7 +444,8 @@ static void a_step_number_that_is_used_again_starves_no_save(void **state)
     assert_ok(shoal_step_end(*state));
     turn_pass(turn, 2);
     turn_await(turn, 3);
-    /* It may follow the child into the second step 7, as a rank in lockstep must, and no further. */
+    /* It may follow the child into the second step 7, as a rank in lockstep must, and no further.
+     */
     assert_ok(shoal_save_start(*state, FOLDER, SHOAL_NEXT_BOUNDARY, NULL, NULL));
     assert_ok(shoal_step_begin(*state, 7, NULL, 0));
     assert_ok(shoal_step_end(*state));

@@ -58,8 +58,8 @@ static void make_table(void)
     shoal_table *table;
     int64_t keys[64];
 
-    assert_ok(shoal_table_open(domain, "t", SHOAL_OPTIONS(table, .ndim = 1, .shape = {WIDTH}),
-                               &table));
+    assert_ok(
+        shoal_table_open(domain, "t", SHOAL_OPTIONS(table, .ndim = 1, .shape = {WIDTH}), &table));
     for (int64_t key = 0; key < (int64_t)(STATE / KiB);) {
         for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
             keys[i] = key++;

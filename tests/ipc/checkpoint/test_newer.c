@@ -16,7 +16,8 @@ static void make_objects(shoal_domain *domain)
                                                 .optimizer = optimizer),
                                   &variable));
     assert_ok(shoal_table_open(
-        domain, "t", SHOAL_OPTIONS(table, .ndim = 1, .shape = {4}, .optimizer = optimizer), &table));
+        domain, "t", SHOAL_OPTIONS(table, .ndim = 1, .shape = {4}, .optimizer = optimizer),
+        &table));
     assert_ok(shoal_workqueue_open(domain, "q", SHOAL_OPTIONS(workqueue, .count = 3), &queue));
     shoal_variable_close(variable);
     shoal_table_close(table);
@@ -71,8 +72,8 @@ static int restore_changed(shoal_checkpoint *checkpoint)
 
 static void more_parts_and_numbers_are_ignored(void **state)
 {
-    const char *const lists[][2] = {{"v", "traits"},      {"v", "optimizer"}, {"t", "traits"},
-                                    {"t", "settings"},    {"t", "optimizer"}, {"t", "initializer"},
+    const char *const lists[][2] = {{"v", "traits"},   {"v", "optimizer"}, {"t", "traits"},
+                                    {"t", "settings"}, {"t", "optimizer"}, {"t", "initializer"},
                                     {"q", "state"}};
     static float one = 1;
     shoal_checkpoint *checkpoint;
