@@ -50,10 +50,10 @@ static void make_trained(size_t number)
 
 static void look_up(size_t number, int64_t key, uint64_t count, uint64_t step, float *row)
 {
-    assert_ok(shoal_table_lookup(opened[number], &key, 1,
-                                 SHOAL_OPTIONS(lookup, .counts = &(uint32_t){(uint32_t)count},
-                                               .step = step),
-                                 tables[number].width, row));
+    assert_ok(shoal_table_lookup(
+        opened[number], &key, 1,
+        SHOAL_OPTIONS(lookup, .counts = &(uint32_t){(uint32_t)count}, .step = step),
+        tables[number].width, row));
 }
 
 static void make_table(size_t number)

@@ -163,8 +163,9 @@ static void check_last_uses(shoal_table *table, uint64_t steps_to_live, int save
     for (uint64_t oldest = 1; oldest <= version_of(SAVES, 0); oldest++) {
         assert_ok(shoal_table_evict(table, NULL, oldest + steps_to_live, NULL));
         for (size_t key = 0; key < KEYS; key++)
-            assert_int_equal(has(table, keys[key]), written[save][key] != GONE &&
-                                                        version_of(written[save][key], key) >= oldest);
+            assert_int_equal(has(table, keys[key]),
+                             written[save][key] != GONE &&
+                                 version_of(written[save][key], key) >= oldest);
     }
 }
 
