@@ -95,8 +95,10 @@ check_fully_static() {
     ./exchange
 }
 
+# This compiles the library and the command anew, and so it also holds clang to no warnings.
 check_subdirectory() {
-    build_with_cmake -DSHOAL_SOURCE="$here/../.." -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+    CC=$(command -v clang || echo "$CC") build_with_cmake -DSHOAL_SOURCE="$here/../.." \
+        -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DSHOAL_WERROR=ON -DSHOAL_CLI=ON
     ! grep '"command".*exchange\.c' build/compile_commands.json | grep -E ' -(W|std|O|D_GNU|mcx)' ||
         fail "Shoal's flags reached a parent project"
     "$CMAKE" --install build --prefix parent
