@@ -58,6 +58,15 @@ bool read_number(PyObject *argument, const char *name, uint64_t most, uint64_t *
     return true;
 }
 
+bool read_count(PyObject *argument, size_t *count)
+{
+    Py_ssize_t number = PyNumber_AsSsize_t(argument, NULL);
+
+    *count = (size_t)number;
+    return number > 0 || (!PyErr_Occurred() &&
+                          raise_as(SHOAL_ERR_INVALID, "count must be 1 or more, not %R", argument));
+}
+
 bool read_seconds(PyObject *argument, uint64_t *nanoseconds)
 {
     double seconds;

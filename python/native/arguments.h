@@ -43,6 +43,10 @@ static inline bool read_flag(PyObject *argument, bool *flag)
 }
 
 bool read_number(PyObject *argument, const char *name, uint64_t most, uint64_t *number);
+
+/* The length of a burst, which must be given. */
+bool read_count(PyObject *argument, size_t *count);
+
 bool read_seconds(PyObject *argument, uint64_t *nanoseconds);
 bool read_placement(PyObject *argument, shoal_placement *placement);
 

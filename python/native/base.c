@@ -25,3 +25,9 @@ PyTypeObject *type_add(PyObject *module, PyType_Spec *spec, PyTypeObject *base)
         Py_CLEAR(type);
     return (PyTypeObject *)type;
 }
+
+void *scratch_new(size_t count, size_t size, PyObject **owner)
+{
+    *owner = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(count * size));
+    return *owner ? PyBytes_AsString(*owner) : NULL;
+}

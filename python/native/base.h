@@ -49,3 +49,6 @@ void instance_free(PyObject *self);
 
 /* Makes a type that lasts for ever, and puts it in the module. `base` may be NULL. */
 PyTypeObject *type_add(PyObject *module, PyType_Spec *spec, PyTypeObject *base);
+
+/* Room for `count` things, which lasts as long as the new reference `owner`. */
+void *scratch_new(size_t count, size_t size, PyObject **owner);

@@ -126,10 +126,11 @@ static PyObject *checkpoint_describe(PyObject *self, UNUSED PyObject *nothing)
         return NULL;
     if ((call.status = shoal_checkpoint_describe(checkpoint, &info)))
         return raise_status(call.status);
-    return Py_BuildValue("{s:y, s:K, s:K, s:y, s:N, s:N, s:N}", "path", info.path, "step",
-                         (unsigned long long)info.step, "id", (unsigned long long)info.id, "damage",
-                         info.damage, "bases", bases_new(info), "metadata", metadata_new(&info),
-                         "entries", entries_new(checkpoint));
+    return Py_BuildValue("{s:y, s:K, s:d, s:K, s:K, s:y, s:N, s:N, s:N}", "path", info.path,
+                         "bytes", (unsigned long long)info.bytes, "time", (double)info.time / 1e9,
+                         "step", (unsigned long long)info.step, "id", (unsigned long long)info.id,
+                         "damage", info.damage, "bases", bases_new(info), "metadata",
+                         metadata_new(&info), "entries", entries_new(checkpoint));
 }
 
 static PyObject *checkpoint_verify(PyObject *self, UNUSED PyObject *nothing)

@@ -1,5 +1,6 @@
-#include "services.h"
-#include "tensor.h"
+#include <shoal/observe.h>
+
+#include "store.h"
 
 static const struct field option_fields[] = {
     CHOICE_FIELD(shoal_domain_options, mode, open_modes),
@@ -176,6 +177,56 @@ static PyObject *domain_stats(PyObject *self, UNUSED PyObject *nothing)
     return call.status ? raise_status(call.status) : report_new(stats_fields, &stats);
 }
 
+static void list_peer(const shoal_peer_info *peer, void *list)
+{
+    static const struct field fields[] = {
+        FIELD(shoal_peer_info, peer),
+        FIELD(shoal_peer_info, pid),
+        FIELD(shoal_peer_info, held_tensors),
+        FIELD(shoal_peer_info, held_bytes),
+        FIELD(shoal_peer_info, allocated_bytes),
+        {0},
+    };
+    OWNED *report = NULL;
+
+    if (!*(PyObject **)list || !peer->alive)
+        return;
+    report = report_new(fields, peer);
+    listing_add(list, report && report_add(report, "command", text_new(peer->command))
+                          ? Py_NewRef(report)
+                          : NULL);
+}
+
+static void list_object(const shoal_object_info *object, void *list)
+{
+    if (*(PyObject **)list && *object->name && !object->part)
+        listing_add(list, Py_BuildValue("{s:N, s:s, s:K}", "name",
+                                        PyUnicode_DecodeFSDefault(object->name), "kind",
+                                        object->kind, "bytes", (unsigned long long)object->bytes));
+}
+
+static PyObject *domain_peers(PyObject *self, UNUSED PyObject *nothing)
+{
+    CALL(call);
+    shoal_domain *domain = call_begin(&call, self, &domain_service);
+    OWNED *list = domain ? PyList_New(0) : NULL;
+
+    if (list && (call.status = shoal_domain_list_peers(domain, list_peer, &list)))
+        return raise_status(call.status);
+    return Py_XNewRef(list);
+}
+
+static PyObject *domain_objects(PyObject *self, UNUSED PyObject *nothing)
+{
+    CALL(call);
+    shoal_domain *domain = call_begin(&call, self, &domain_service);
+    OWNED *list = domain ? PyList_New(0) : NULL;
+
+    if (list && (call.status = shoal_domain_list_objects(domain, list_object, &list)))
+        return raise_status(call.status);
+    return Py_XNewRef(list);
+}
+
 static PyObject *domain_reserve(PyObject *self, PyObject *args)
 {
     shoal_tensor_options options = {.size = sizeof(options)};
@@ -218,6 +269,8 @@ static PyMethodDef methods[] = {
      "check($self)\n--\n\nRaises CorruptError unless the invariants of all shared structures "
      "hold."},
     {"_stats", domain_stats, METH_NOARGS, NULL},
+    {"_list_peers", domain_peers, METH_NOARGS, NULL},
+    {"_list_objects", domain_objects, METH_NOARGS, NULL},
     {"_reserve", domain_reserve, METH_VARARGS, NULL},
     {0},
 };

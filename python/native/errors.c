@@ -42,3 +42,16 @@ void *raise_status(int status)
         text = text_new(has_message ? shoal_last_error() : shoal_status_name(status));
     return text ? raise_as(status, "%U", text) : NULL;
 }
+
+PyObject *exception_take(void)
+{
+    OWNED *type = NULL;
+    OWNED *traceback = NULL;
+    PyObject *exception;
+
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback)
+        PyException_SetTraceback(exception, traceback);
+    return exception;
+}

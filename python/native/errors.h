@@ -23,3 +23,6 @@ static inline PyObject *none_or_raise(int status)
 
 /* Text from the library, which may quote names that are not UTF-8. */
 PyObject *text_new(const char *text);
+
+/* Takes the exception that is set. */
+PyObject *exception_take(void);

@@ -132,12 +132,12 @@ static const struct form {
                    {ARRAY_ARGUMENT, ROOT, TIMEOUT},
                    ONE_BLOCK,
                    ONE_BLOCK},
-    [ALLREDUCE] = {{"allreduce", 1, 4, {"array", "op", "out", "timeout"}},
-                   {ARRAY_ARGUMENT, OP, OUT, TIMEOUT},
+    [ALLREDUCE] = {{"allreduce", 1, 3, {"array", "op", "timeout", "out"}},
+                   {ARRAY_ARGUMENT, OP, TIMEOUT, OUT},
                    ONE_BLOCK,
                    ONE_BLOCK},
-    [REDUCE] = {{"reduce", 1, 5, {"array", "op", "root", "out", "timeout"}},
-                {ARRAY_ARGUMENT, OP, ROOT, OUT, TIMEOUT},
+    [REDUCE] = {{"reduce", 1, 4, {"array", "op", "root", "timeout", "out"}},
+                {ARRAY_ARGUMENT, OP, ROOT, TIMEOUT, OUT},
                 ONE_BLOCK,
                 ROOT_ONLY},
     [REDUCE_SCATTER] = {{"reduce_scatter", 2, 4, {"array", "out", "op", "timeout"}},
@@ -247,7 +247,7 @@ static PyObject *collect(enum operation operation, PyObject *self, PyObject *con
 
     if (!sort_arguments(&form->signature, args, nargs, kwnames, sorted) || !begin(&call, self))
         return NULL;
-    for (int i = 0; i < form->signature.positional; i++)
+    for (int i = 0; form->signature.names[i]; i++)
         given[form->meanings[i]] = sorted[i];
     if (read_timeout(given[TIMEOUT], &collective.timeout) &&
         read_choice(given[OP], "op", reductions, &collective.reduction) &&
@@ -345,12 +345,12 @@ static PyMethodDef methods[] = {
                 "Copies the root's array into everyone else's."),
     FAST_METHOD(
         "allreduce", group_allreduce,
-        "allreduce($self, array, op='sum', out=None, timeout=None)\n--\n\n"
+        "allreduce($self, array, op='sum', timeout=None, *, out=None)\n--\n\n"
         "Combines everyone's array, in place or into `out`. All get the same bits.\n\n"
         "It is fastest in place on a Tensor, into which the other ranks then write. If that\n"
         "fails, a slow rank may still do so: release the tensor, and do not use it again."),
     FAST_METHOD("reduce", group_reduce,
-                "reduce($self, array, op='sum', root=0, out=None, timeout=None)\n--\n\n"
+                "reduce($self, array, op='sum', root=0, timeout=None, *, out=None)\n--\n\n"
                 "As allreduce(), but only the root gets the result."),
     FAST_METHOD("reduce_scatter", group_reduce_scatter,
                 "reduce_scatter($self, array, out, op='sum', timeout=None)\n--\n\n"

@@ -31,10 +31,10 @@ struct resource {
     void *raw;
     uint64_t process; /* `this_process`, when it was opened */
     const struct service *service;
-    struct resource *domain; /* NULL in a domain's own */
-    PyObject *keeps;         /* anything else that must outlive `raw` */
-    size_t item_size;        /* the service's to use */
-    unsigned lone_ends;      /* a bit for each end that one thread at a time may use */
+    struct resource *domain;      /* NULL in a domain's own */
+    PyObject *keeps;              /* anything else that must outlive `raw` */
+    size_t item_size, most_items; /* the service's to use */
+    unsigned lone_ends;           /* a bit for each end that one thread at a time may use */
     unsigned busy_ends;
     PyObject *weak_references;
 };

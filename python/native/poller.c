@@ -33,6 +33,9 @@ static int add(struct watch *watch, const struct resource *target, PyObject *key
         return shoal_poller_add_ring(watch->poller, target->raw, SHOAL_READABLE, context);
     if (target->service == &workqueue_service)
         return shoal_poller_add_workqueue(watch->poller, target->raw, context);
+    /* A channel takes one thread at a time, and the poller has a thread of its own. */
+    if (target->service == &channel_service)
+        target = (const struct resource *)target->keeps;
     if (target->service != &rendezvous_service) {
         raise_as(SHOAL_ERR_KIND, "a %s cannot be awaited", target->service->type_name);
         return STATUS_RAISED;

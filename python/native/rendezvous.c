@@ -26,38 +26,74 @@ static PyObject *rendezvous_open(UNUSED PyObject *type, PyObject *args)
     return (PyObject *)opening_finish(&opening, &rendezvous_service, rendezvous);
 }
 
-static PyObject *rendezvous_send(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
-                                 PyObject *kwnames)
+/* A channel's resource keeps its rendezvous's, through which poller.c watches the key. */
+static PyObject *channel_open(UNUSED PyObject *type, PyObject *args)
 {
-    enum {
-        KEY,
-        VALUE,
-        TIMEOUT,
-        SHARE,
-        COPY,
-        TAG,
-        IS_DEAD,
-        LEASE,
-        COUNT
-    };
-    static const struct signature signature = {
-        "send", 2, 3, {"key", "value", "timeout", "share", "copy", "tag", "is_dead", "lease"}};
-    PyObject *given[COUNT] = {0}, *result;
-    shoal_rendezvous *rendezvous;
-    struct tensor *tensor = NULL;
-    shoal_message message = {0};
-    uint64_t timeout;
+    static const struct field fields[] = {FIELD(shoal_rendezvous_options, depth), {0}};
+    shoal_rendezvous_options options = {0};
+    shoal_channel *channel = NULL;
+    struct resource *resource;
     const char *key;
     size_t size;
+    OPENING(opening);
+
+    if (!opening_begin_in(&opening, &rendezvous_service, args, fields, &options) ||
+        !read_key(PyDict_GetItemString(opening.options, "key"), &key, &size))
+        return NULL;
+    opening.call.status = shoal_rendezvous_resolve(opening.call.resource->raw, key, size, &channel);
+    if (!opening.call.status &&
+        (opening.call.status = shoal_channel_set_depth(channel, options.depth)))
+        shoal_channel_close(channel);
+    if (!(resource = opening_finish(&opening, &channel_service, channel)))
+        return NULL;
+    resource->keeps = Py_NewRef((PyObject *)opening.call.resource);
+    resource->lone_ends = 1;
+    return (PyObject *)resource;
+}
+
+/* Where a call goes: to a key of a rendezvous, or to a channel if there is no key. */
+struct address {
+    void *raw;
+    const char *key;
+    size_t size;
+};
+
+static inline bool begin(struct call *call, PyObject *self, PyObject *key, struct address *address)
+{
+    if (!key)
+        return (address->raw = call_begin(call, self, &channel_service)) && call_claim(call, 1);
+    return read_key(key, &address->key, &address->size) &&
+           (address->raw = call_begin(call, self, &rendezvous_service));
+}
+
+/* The arguments of a send. A channel's start at the second. */
+enum {
+    KEY,
+    VALUE,
+    TIMEOUT,
+    SHARE,
+    COPY,
+    TAG,
+    IS_DEAD,
+    LEASE,
+    SEND_ARGUMENTS
+};
+
+static PyObject *send_message(PyObject *self, PyObject *const given[SEND_ARGUMENTS])
+{
+    struct tensor *tensor = NULL;
+    shoal_message message = {0};
+    struct address to = {0};
+    PyObject *result;
+    uint64_t timeout;
     CALL(call);
 
-    if (!sort_arguments(&signature, args, nargs, kwnames, given) ||
-        !read_key(given[KEY], &key, &size) || !read_timeout(given[TIMEOUT], &timeout) ||
+    if (!read_timeout(given[TIMEOUT], &timeout) ||
         (given[TAG] && !read_number(given[TAG], "tag", UINT64_MAX, &message.tag)) ||
         !read_flag(given[IS_DEAD], &message.is_dead) ||
         ((message.has_lease = is_given(given[LEASE])) &&
          !read_lease(given[LEASE], &message.lease)) ||
-        !(rendezvous = call_begin(&call, self, &rendezvous_service)))
+        !begin(&call, self, given[KEY], &to))
         return NULL;
     if (given[VALUE] != Py_None) {
         if (!(tensor =
@@ -66,17 +102,45 @@ static PyObject *rendezvous_send(PyObject *self, PyObject *const *args, Py_ssize
         message.tensor = tensor->raw;
     }
     WAITING(&call, timeout, TRY_FIRST)
-        call.status = shoal_rendezvous_send(rendezvous, key, size, &message, call.slice);
+        call.status = to.key ? shoal_rendezvous_send(to.raw, to.key, to.size, &message, call.slice)
+                             : shoal_channel_send(to.raw, &message, call.slice);
     result = none_or_raise(call.status);
     if (tensor)
         message_settle(tensor, !call.status);
     return result;
 }
 
+static PyObject *rendezvous_send(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
+                                 PyObject *kwnames)
+{
+    static const struct signature signature = {
+        "send", 2, 3, {"key", "value", "timeout", "share", "copy", "tag", "is_dead", "lease"}};
+    PyObject *given[SEND_ARGUMENTS] = {0};
+
+    return sort_arguments(&signature, args, nargs, kwnames, given) ? send_message(self, given)
+                                                                   : NULL;
+}
+
+static PyObject *channel_send(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
+                              PyObject *kwnames)
+{
+    static const struct signature signature = {
+        "send", 1, 2, {"value", "timeout", "share", "copy", "tag", "is_dead", "lease"}};
+    PyObject *given[SEND_ARGUMENTS] = {0};
+
+    return sort_arguments(&signature, args, nargs, kwnames, given + VALUE)
+               ? send_message(self, given)
+               : NULL;
+}
+
 static PyObject *value_of(struct resource *domain, const shoal_message *message)
 {
     return message->tensor.opaque[0] ? message_unpack(domain, message->tensor) : Py_NewRef(Py_None);
 }
+
+#define LEASE_REFUSED                                                                           \
+    "came with a lease, so it was dropped and its item given back; receive such messages with " \
+    "recv_message()"
 
 /* A lease that does not reach the caller goes back to its queue, since nobody could finish it. */
 static PyObject *deliver_with_lease(const struct call *call, PyObject *key,
@@ -89,8 +153,7 @@ static PyObject *deliver_with_lease(const struct call *call, PyObject *key,
     } else {
         shoal_tensor_release(message->tensor);
         raise_as(SHOAL_ERR_MISMATCH,
-                 "%R: a message on key %R came with a lease, so it was dropped and its item given "
-                 "back; receive such messages with recv_message()",
+                 key ? "%R: a message on key %R " LEASE_REFUSED : "%R: a message " LEASE_REFUSED,
                  call->handle, key);
     }
     if (!value)
@@ -98,29 +161,34 @@ static PyObject *deliver_with_lease(const struct call *call, PyObject *key,
     return value;
 }
 
-/* Returns the message's value. */
-static PyObject *receive(PyObject *self, PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames,
-                         bool wants_lease, shoal_message *message)
+static inline int take(const struct address *from, const shoal_recv_options *options,
+                       uint64_t timeout, shoal_message *message)
 {
-    static const struct signature signature = {"recv", 1, 2, {"key", "timeout", "sender"}};
+    if (!from->key)
+        return options->sender ? shoal_channel_recv_with(from->raw, options, timeout, message)
+                               : shoal_channel_recv(from->raw, timeout, message);
+    if (options->sender)
+        return shoal_rendezvous_recv_with(from->raw, from->key, from->size, options, timeout,
+                                          message);
+    return shoal_rendezvous_recv(from->raw, from->key, from->size, timeout, message);
+}
+
+/* Returns the message's value. `given` is the key or NULL, the timeout and the sender. */
+static PyObject *receive(PyObject *self, PyObject *const given[3], bool wants_lease,
+                         shoal_message *message)
+{
     shoal_recv_options options = {.size = sizeof(options)};
-    shoal_rendezvous *rendezvous;
     uint64_t timeout, sender = 0;
-    PyObject *given[3] = {0};
-    const char *key;
-    size_t size;
+    struct address from = {0};
     CALL(call);
 
-    if (!sort_arguments(&signature, args, nargs, kwnames, given) ||
-        !read_key(given[0], &key, &size) || !read_timeout(given[1], &timeout) ||
+    if (!read_timeout(given[1], &timeout) ||
         (given[2] && !read_number(given[2], "sender", UINT32_MAX, &sender)) ||
-        !(rendezvous = call_begin(&call, self, &rendezvous_service)))
+        !begin(&call, self, given[0], &from))
         return NULL;
     options.sender = (shoal_peer)sender;
     WAITING(&call, timeout, TRY_FIRST)
-        call.status = sender ? shoal_rendezvous_recv_with(rendezvous, key, size, &options,
-                                                          call.slice, message)
-                             : shoal_rendezvous_recv(rendezvous, key, size, call.slice, message);
+        call.status = take(&from, &options, call.slice, message);
     if (call.status)
         return raise_status(call.status);
     if (unlikely(message->has_lease))
@@ -131,18 +199,35 @@ static PyObject *receive(PyObject *self, PyObject *const *args, Py_ssize_t nargs
 static PyObject *rendezvous_recv(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
                                  PyObject *kwnames)
 {
+    static const struct signature signature = {"recv", 1, 2, {"key", "timeout", "sender"}};
     shoal_message message = {0};
+    PyObject *given[3] = {0};
 
-    return receive(self, args, nargs, kwnames, false, &message);
+    return sort_arguments(&signature, args, nargs, kwnames, given)
+               ? receive(self, given, false, &message)
+               : NULL;
 }
 
-static PyObject *rendezvous_recv_message(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
-                                         PyObject *kwnames)
+static PyObject *channel_recv(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
+                              PyObject *kwnames)
+{
+    static const struct signature signature = {"recv", 0, 1, {"timeout", "sender"}};
+    shoal_message message = {0};
+    PyObject *given[3] = {0};
+
+    return sort_arguments(&signature, args, nargs, kwnames, given + 1)
+               ? receive(self, given, false, &message)
+               : NULL;
+}
+
+/* A channel passes no key. */
+static PyObject *recv_message(PyObject *self, PyObject *args)
 {
     shoal_message message = {0};
-    PyObject *value = receive(self, args, nargs, kwnames, true, &message);
+    PyObject *given[3] = {0}, *value;
 
-    if (!value)
+    if (!PyArg_ParseTuple(args, "OO|O", &given[1], &given[2], &given[0]) ||
+        !(value = receive(self, given, true, &message)))
         return NULL;
     return Py_BuildValue("NKINN", value, (unsigned long long)message.tag, message.sender,
                          PyBool_FromLong(message.is_dead),
@@ -197,7 +282,7 @@ static PyMethodDef methods[] = {
                 "Takes the oldest value under a key, waiting for one.\n\n"
                 "Once the peer `sender` has gone and the key has no message, it raises "
                 "PeerDiedError."),
-    FAST_METHOD("_recv_message", rendezvous_recv_message, NULL),
+    {"_recv_message", recv_message, METH_VARARGS, NULL},
     {"_name", rendezvous_name, METH_NOARGS, NULL},
     {"_abort", rendezvous_abort, METH_VARARGS, NULL},
     {"_status", rendezvous_status, METH_NOARGS, NULL},
@@ -213,4 +298,27 @@ const struct service rendezvous_service = {
     "shoal._native.Rendezvous",
     close_rendezvous,
     (PyType_Slot[]){{Py_tp_methods, methods}, {0}},
+};
+
+static PyMethodDef channel_methods[] = {
+    STATIC_METHOD("_open", channel_open),
+    FAST_METHOD("send", channel_send,
+                "send($self, value, timeout=None, *, share=False, copy=False, tag=0, "
+                "is_dead=False, lease=None)\n--\n\nAs Rendezvous.send(), under this key."),
+    FAST_METHOD("recv", channel_recv,
+                "recv($self, timeout=None, *, sender=None)\n--\n\n"
+                "As Rendezvous.recv(), under this key."),
+    {"_recv_message", recv_message, METH_VARARGS, NULL},
+    {0},
+};
+
+static void close_channel(void *raw)
+{
+    shoal_channel_close(raw);
+}
+
+const struct service channel_service = {
+    "shoal._native.Channel",
+    close_channel,
+    (PyType_Slot[]){{Py_tp_methods, channel_methods}, {0}},
 };

@@ -58,6 +58,7 @@ static PyObject *ring_open(UNUSED PyObject *type, PyObject *args)
         return NULL;
     shoal_ring_describe(ring, &info);
     resource->item_size = info.variable_length ? ANY_LENGTH : info.record_size;
+    resource->most_items = info.capacity;
     resource->lone_ends = info.kind == SHOAL_RING_MPMC ? 0 : WRITING_END | READING_END;
     return (PyObject *)resource;
 }
@@ -178,6 +179,162 @@ static PyObject *ring_pop(PyObject *self, PyObject *const *args, Py_ssize_t narg
     return (call.resource->item_size == ANY_LENGTH ? pop_any_length : pop_fixed)(&call, timeout);
 }
 
+/* 0, which the library refuses, unless records have one size. */
+static size_t fixed_size(const struct call *call)
+{
+    return call->resource->item_size == ANY_LENGTH ? 0 : call->resource->item_size;
+}
+
+static size_t burst_length(const struct call *call, size_t wanted)
+{
+    return wanted < call->resource->most_items ? wanted : call->resource->most_items;
+}
+
+static PyObject *ring_push_burst(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
+                                 PyObject *kwnames)
+{
+    static const struct signature signature = {"push_burst", 1, 2, {"records", "timeout"}};
+    SCOPED(PyBuffer_Release) Py_buffer records = {0};
+    size_t size, count, pushed = 0;
+    PyObject *given[2] = {0};
+    shoal_ring *ring;
+    uint64_t timeout;
+    CALL(call);
+
+    if (!sort_arguments(&signature, args, nargs, kwnames, given) ||
+        !read_timeout(given[1], &timeout) || PyObject_GetBuffer(given[0], &records, PyBUF_SIMPLE) ||
+        !(ring = begin(&call, self, WRITING_END)))
+        return NULL;
+    size = fixed_size(&call);
+    count = size ? (size_t)records.len / size : 0;
+    if (size && count * size != (size_t)records.len)
+        return raise_as(SHOAL_ERR_MISMATCH, "%R: %zd bytes are not whole records of %zu", self,
+                        records.len, size);
+    WAITING(&call, timeout, records.len < LONG_RECORD ? TRY_FIRST : RELEASE_FIRST)
+        call.status = shoal_ring_push_burst(ring, records.buf, size, count, call.slice, &pushed);
+    return call.status ? raise_status(call.status) : PyLong_FromSize_t(pushed);
+}
+
+/* Begins a call of (count, timeout) on the reading end. */
+static shoal_ring *begin_burst(struct call *call, PyObject *self, PyObject *const given[2],
+                               size_t *count, uint64_t *timeout)
+{
+    shoal_ring *ring;
+
+    if (!read_count(given[0], count) || !read_timeout(given[1], timeout) ||
+        !(ring = begin(call, self, READING_END)))
+        return NULL;
+    *count = burst_length(call, *count);
+    return ring;
+}
+
+static PyObject *ring_pop_burst(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
+                                PyObject *kwnames)
+{
+    static const struct signature signature = {"pop_burst", 1, 2, {"count", "timeout"}};
+    size_t size, count, popped = 0;
+    PyObject *given[2] = {0};
+    OWNED *records = NULL;
+    shoal_ring *ring;
+    uint64_t timeout;
+    char *bytes;
+    CALL(call);
+
+    if (!sort_arguments(&signature, args, nargs, kwnames, given) ||
+        !(ring = begin_burst(&call, self, given, &count, &timeout)) ||
+        !(bytes = scratch_new(count, size = fixed_size(&call), &records)))
+        return NULL;
+    WAITING(&call, timeout, count * size < LONG_RECORD ? TRY_FIRST : RELEASE_FIRST)
+        call.status = shoal_ring_pop_burst(ring, size, count, call.slice, bytes, &popped);
+    if (call.status)
+        return raise_status(call.status);
+    return popped == count ? Py_NewRef(records)
+                           : PyBytes_FromStringAndSize(bytes, (Py_ssize_t)(popped * size));
+}
+
+static PyObject *ring_send_burst(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
+                                 PyObject *kwnames)
+{
+    static const struct signature signature = {
+        "send_burst", 1, 2, {"values", "timeout", "share", "copy"}};
+    PyObject *given[4] = {0}, *result = NULL;
+    size_t count, packed = 0, sent = 0;
+    OWNED *values = NULL;
+    OWNED *tensors_owner = NULL;
+    OWNED *raws_owner = NULL;
+    struct tensor **tensors;
+    shoal_tensor *raws;
+    shoal_ring *ring;
+    uint64_t timeout;
+    CALL(call);
+
+    if (!sort_arguments(&signature, args, nargs, kwnames, given) ||
+        !read_timeout(given[1], &timeout) || !(values = PySequence_Tuple(given[0])) ||
+        !(ring = begin(&call, self, WRITING_END)))
+        return NULL;
+    count = burst_length(&call, (size_t)PyTuple_Size(values));
+    if (!(tensors = scratch_new(count, sizeof(struct tensor *), &tensors_owner)) ||
+        !(raws = scratch_new(count, sizeof(*raws), &raws_owner)))
+        return NULL;
+    for (; packed < count; packed++) {
+        PyObject *value = PyTuple_GetItem(values, (Py_ssize_t)packed);
+
+        if (!(tensors[packed] = message_pack(call.resource->domain, value, given[2], given[3])))
+            break;
+        raws[packed] = tensors[packed]->raw;
+    }
+    if (packed == count) {
+        WAITING(&call, timeout, TRY_FIRST)
+            call.status = shoal_ring_send_burst(ring, raws, count, call.slice, &sent);
+        result = call.status ? raise_status(call.status) : PyLong_FromSize_t(sent);
+    }
+    for (size_t i = 0; i < packed; i++)
+        message_settle(tensors[i], i < sent);
+    return result;
+}
+
+/* To raise for one value would lose the others, so its exception stands in for it. */
+static PyObject *unpack_burst(struct resource *domain, const shoal_tensor *raws, size_t count)
+{
+    PyObject *values = PyList_New((Py_ssize_t)count);
+
+    for (size_t i = 0; i < count; i++) {
+        PyObject *value;
+
+        if (!values) {
+            shoal_tensor_release(raws[i]);
+            continue;
+        }
+        if (!(value = message_unpack(domain, raws[i])) && PyErr_ExceptionMatches(PyExc_Exception))
+            value = exception_take();
+        if (!value || PyList_SetItem(values, (Py_ssize_t)i, value))
+            Py_CLEAR(values);
+    }
+    return values;
+}
+
+static PyObject *ring_recv_burst(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
+                                 PyObject *kwnames)
+{
+    static const struct signature signature = {"recv_burst", 1, 2, {"count", "timeout"}};
+    size_t count, received = 0;
+    PyObject *given[2] = {0};
+    OWNED *owner = NULL;
+    shoal_tensor *raws;
+    shoal_ring *ring;
+    uint64_t timeout;
+    CALL(call);
+
+    if (!sort_arguments(&signature, args, nargs, kwnames, given) ||
+        !(ring = begin_burst(&call, self, given, &count, &timeout)) ||
+        !(raws = scratch_new(count, sizeof(*raws), &owner)))
+        return NULL;
+    WAITING(&call, timeout, TRY_FIRST)
+        call.status = shoal_ring_recv_burst(ring, count, call.slice, raws, &received);
+    return call.status ? raise_status(call.status)
+                       : unpack_burst(call.resource->domain, raws, received);
+}
+
 static PyObject *ring_subscribe(PyObject *self, UNUSED PyObject *nothing)
 {
     CALL(call);
@@ -235,6 +392,20 @@ static PyMethodDef methods[] = {
                 "Queues a byte string on a ring of records, waiting for room."),
     FAST_METHOD("pop", ring_pop,
                 "pop($self, timeout=None)\n--\n\nTakes the oldest record, waiting for one."),
+    FAST_METHOD("send_burst", ring_send_burst,
+                "send_burst($self, values, timeout=None, *, share=False, copy=False)\n--\n\n"
+                "Waits for room for one value, sends as many as fit, and returns how many.\n\n"
+                "The rest stay the caller's. If one is bad, none is sent."),
+    FAST_METHOD("recv_burst", ring_recv_burst,
+                "recv_burst($self, count, timeout=None)\n--\n\n"
+                "Waits for one value, and takes a list of up to `count`.\n\n"
+                "One that cannot be unpickled comes as its exception."),
+    FAST_METHOD("push_burst", ring_push_burst,
+                "push_burst($self, records, timeout=None)\n--\n\n"
+                "As send_burst(), for records of a fixed size that lie end to end in one buffer."),
+    FAST_METHOD("pop_burst", ring_pop_burst,
+                "pop_burst($self, count, timeout=None)\n--\n\n"
+                "Waits for one record of a fixed size, and takes up to `count`, end to end."),
     {"subscribe", ring_subscribe, METH_NOARGS,
      "subscribe($self)\n--\n\n"
      "Reads a broadcast ring from now on, as the first recv() or pop() would."},

@@ -6,6 +6,7 @@
 #include <shoal/workqueue.h>
 
 #define EACH_SERVICE(X) \
+    X(channel)          \
     X(checkpoint)       \
     X(domain)           \
     X(executor)         \
@@ -13,6 +14,7 @@
     X(poller)           \
     X(pool)             \
     X(predictor)        \
+    X(prefetcher)       \
     X(registry)         \
     X(rendezvous)       \
     X(ring)             \

@@ -49,19 +49,6 @@ PyObject *values_new(struct resource *domain, const shoal_tensor *tensors, size_
     return values;
 }
 
-PyObject *exception_take(void)
-{
-    OWNED *type = NULL;
-    OWNED *traceback = NULL;
-    PyObject *exception;
-
-    PyErr_Fetch(&type, &exception, &traceback);
-    PyErr_NormalizeException(&type, &exception, &traceback);
-    if (traceback)
-        PyException_SetTraceback(exception, traceback);
-    return exception;
-}
-
 struct failure failure_of(PyObject *exception)
 {
     static struct import explain = {"shoal._serving", "explain", NULL};

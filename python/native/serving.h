@@ -23,9 +23,6 @@ bool wait_is_unfinished(int status);
 /* A tuple of values from `count` tensors, which it takes over. A zeroed one gives None. */
 PyObject *values_new(struct resource *domain, const shoal_tensor *tensors, size_t count);
 
-/* Takes the exception that is set. */
-PyObject *exception_take(void);
-
 struct failure {
     int status;
     char text[512];

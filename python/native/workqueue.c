@@ -34,6 +34,19 @@ PyObject *lease_fields_new(const shoal_lease *lease)
                          lease->position, lease->attempt);
 }
 
+static PyObject *leases_new(const shoal_lease *leases, size_t count)
+{
+    OWNED *list = PyList_New(0);
+
+    for (size_t i = 0; list && i < count; i++) {
+        OWNED *fields = lease_fields_new(&leases[i]);
+
+        if (!fields || PyList_Append(list, fields))
+            return NULL;
+    }
+    return Py_XNewRef(list);
+}
+
 bool read_lease(PyObject *argument, shoal_lease *lease)
 {
     OWNED *raw = PyObject_GetAttrString(argument, "_raw");
@@ -44,13 +57,6 @@ bool read_lease(PyObject *argument, shoal_lease *lease)
     }
     memcpy(lease, PyBytes_AsString(raw), sizeof(*lease));
     return true;
-}
-
-/* Room for `count` words, which lasts as long as `owner`. */
-static void *words_new(uint64_t count, PyObject **owner)
-{
-    *owner = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(count * sizeof(uint64_t)));
-    return *owner ? PyBytes_AsString(*owner) : NULL;
 }
 
 static bool has_an_entry_each(PyObject *tuple, const char *name, uint64_t count)
@@ -68,7 +74,7 @@ static bool read_works(PyObject *tuple, shoal_workqueue_options *options, PyObje
     if (!tuple)
         return true;
     if (!has_an_entry_each(tuple, "works", options->count) ||
-        !(works = words_new(2 * options->count, owner)))
+        !(works = scratch_new(options->count, sizeof(*works) + sizeof(*sizes), owner)))
         return false;
     sizes = (size_t *)(works + options->count);
     for (Py_ssize_t i = 0; i < (Py_ssize_t)options->count; i++)
@@ -86,7 +92,7 @@ static bool read_record_counts(PyObject *tuple, shoal_workqueue_options *options
     if (!tuple)
         return true;
     if (!has_an_entry_each(tuple, "record_counts", options->count) ||
-        !(counts = words_new(options->count, owner)))
+        !(counts = scratch_new(options->count, sizeof(*counts), owner)))
         return false;
     for (Py_ssize_t i = 0; i < (Py_ssize_t)options->count; i++)
         if (!read_number(PyTuple_GetItem(tuple, i), "a record count", UINT64_MAX, &counts[i]))
@@ -157,6 +163,57 @@ static PyObject *queue_ack(PyObject *self, PyObject *argument)
 static PyObject *queue_release(PyObject *self, PyObject *argument)
 {
     return finish(self, argument, shoal_workqueue_release);
+}
+
+static PyObject *queue_take_burst(PyObject *self, PyObject *args)
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    PyObject *wanted, *seconds;
+    size_t count, taken = 0;
+    OWNED *owner = NULL;
+    shoal_lease *leases;
+    uint64_t timeout;
+
+    if (!queue || !PyArg_ParseTuple(args, "OO", &wanted, &seconds) || !read_count(wanted, &count) ||
+        !read_timeout(seconds, &timeout))
+        return NULL;
+    count = count < SHOAL_MAX_LEASES ? count : SHOAL_MAX_LEASES;
+    if (!(leases = scratch_new(count, sizeof(*leases), &owner)))
+        return NULL;
+    WAITING(&call, timeout, TRY_FIRST)
+        call.status = shoal_workqueue_take_burst(queue, count, call.slice, leases, &taken);
+    return call.status && call.status != SHOAL_END ? raise_status(call.status)
+                                                   : leases_new(leases, taken);
+}
+
+static PyObject *finish_burst(PyObject *self, PyObject *argument,
+                              int (*function)(shoal_workqueue *, const shoal_lease *, size_t))
+{
+    CALL(call);
+    shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
+    OWNED *given = queue ? PySequence_Tuple(argument) : NULL;
+    OWNED *owner = NULL;
+    shoal_lease *leases;
+    Py_ssize_t count;
+
+    if (!given ||
+        !(leases = scratch_new((size_t)(count = PyTuple_Size(given)), sizeof(*leases), &owner)))
+        return NULL;
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!read_lease(PyTuple_GetItem(given, i), &leases[i]))
+            return NULL;
+    return none_or_raise(function(queue, leases, (size_t)count));
+}
+
+static PyObject *queue_ack_burst(PyObject *self, PyObject *argument)
+{
+    return finish_burst(self, argument, shoal_workqueue_ack_burst);
+}
+
+static PyObject *queue_release_burst(PyObject *self, PyObject *argument)
+{
+    return finish_burst(self, argument, shoal_workqueue_release_burst);
 }
 
 static PyObject *give_back(UNUSED PyObject *type, PyObject *args)
@@ -237,24 +294,14 @@ static PyObject *queue_set_aside(PyObject *self, UNUSED PyObject *nothing)
     CALL(call);
     shoal_workqueue *queue = call_begin(&call, self, &workqueue_service);
     OWNED *owner = NULL;
-    OWNED *list = NULL;
     shoal_lease *leases;
     size_t count;
     int status;
 
-    if (!queue ||
-        !(leases = words_new(SHOAL_MAX_LEASES * (sizeof(*leases) / sizeof(uint64_t)), &owner)))
+    if (!queue || !(leases = scratch_new(SHOAL_MAX_LEASES, sizeof(*leases), &owner)))
         return NULL;
-    if ((status = shoal_workqueue_list_set_aside(queue, SHOAL_MAX_LEASES, leases, &count)))
-        return raise_status(status);
-    list = PyList_New(0);
-    for (size_t i = 0; list && i < count; i++) {
-        OWNED *fields = lease_fields_new(&leases[i]);
-
-        if (!fields || PyList_Append(list, fields))
-            return NULL;
-    }
-    return Py_XNewRef(list);
+    status = shoal_workqueue_list_set_aside(queue, SHOAL_MAX_LEASES, leases, &count);
+    return status ? raise_status(status) : leases_new(leases, count);
 }
 
 static PyObject *queue_info(PyObject *self, UNUSED PyObject *nothing)
@@ -301,10 +348,15 @@ static PyMethodDef methods[] = {
     {"ack", queue_ack, METH_O, "ack($self, lease, /)\n--\n\nMarks a lease's item done."},
     {"release", queue_release, METH_O,
      "release($self, lease, /)\n--\n\nGives an item back, to be handed out before any new one."},
+    {"release_burst", queue_release_burst, METH_O,
+     "release_burst($self, leases, /)\n--\n\n"
+     "Gives back every lease that is good, and then raises if any was not."},
     {"read", queue_read, METH_O, "read($self, lease, /)\n--\n\nThe bytes of a lease's item."},
     {"seal", queue_seal, METH_NOARGS,
      "seal($self)\n--\n\nCloses the queue to appends, for everyone, so that it can end."},
     {"_take", queue_take, METH_O, NULL},
+    {"_take_burst", queue_take_burst, METH_VARARGS, NULL},
+    {"_ack_burst", queue_ack_burst, METH_O, NULL},
     {"_slice", queue_slice, METH_O, NULL},
     {"_append", queue_append, METH_VARARGS, NULL},
     {"_set_aside", queue_set_aside, METH_NOARGS, NULL},

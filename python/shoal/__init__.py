@@ -9,7 +9,7 @@ for ever, and 0 tries once.
 from shoal import _message as _message
 from shoal import admit, init, partition
 from shoal._checkpoint import Checkpoint, CheckpointEntry, list_checkpoints
-from shoal._domain import Domain, DomainStats, open
+from shoal._domain import Domain, DomainStats, ObjectInfo, PeerInfo, open
 from shoal._errors import (
     AbortedError,
     BusyError,
@@ -57,7 +57,7 @@ from shoal._optimizers import (
     Optimizer,
 )
 from shoal._registry import Entry, Predictor, Registry, Request, Server
-from shoal._rendezvous import Abort, Message, Rendezvous
+from shoal._rendezvous import Abort, Channel, Message, Rendezvous
 from shoal._ring import Ring, RingInfo
 from shoal._save import Save, SaveResult
 from shoal._scope import Scope, current_scope, scope
@@ -65,7 +65,7 @@ from shoal._shared_list import SharedList
 from shoal._steps import Restored, StepStats
 from shoal._table import HashTable, HashTableInfo
 from shoal._variable import Shard, Variable, VariableInfo, Version
-from shoal._workqueue import Lease, Slice, Work, WorkQueue, WorkQueueInfo, load_list
+from shoal._workqueue import Lease, Prefetcher, Slice, Work, WorkQueue, WorkQueueInfo, load_list
 
 __all__ = [
     "Abort",
@@ -77,6 +77,7 @@ __all__ = [
     "AdamW",
     "BusyError",
     "Cancelled",
+    "Channel",
     "Checkpoint",
     "CheckpointEntry",
     "ClosedError",
@@ -110,10 +111,13 @@ __all__ = [
     "Momentum",
     "NoMemoryError",
     "NotFoundError",
+    "ObjectInfo",
     "Optimizer",
     "PeerDiedError",
+    "PeerInfo",
     "Pool",
     "Predictor",
+    "Prefetcher",
     "Registry",
     "Rendezvous",
     "Request",
@@ -121,9 +125,9 @@ __all__ = [
     "Ring",
     "RingInfo",
     "Run",
+    "SGD",
     "Save",
     "SaveResult",
-    "SGD",
     "Scope",
     "Server",
     "ShapeError",

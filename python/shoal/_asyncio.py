@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from shoal import _errors, _native
-from shoal._handle import Object
+from shoal._handle import Object, Part
 
 _T = TypeVar("_T")
 
@@ -42,7 +42,7 @@ class _Watcher:
             if number in self._waiting:
                 _wake(self._waiting[number])
 
-    async def wait(self, handle: Object, key: str | bytes | None) -> None:
+    async def wait(self, handle: Object | Part, key: str | bytes | None) -> None:
         loop = asyncio.get_running_loop()
         number = next(self._numbers)
         watch = self._poller.watch(handle, key, number)
@@ -60,7 +60,7 @@ class _Watcher:
 
 
 async def take_when_ready(
-    handle: Object, key: str | bytes | None, take: Callable[[], _T], timeout: float | None
+    handle: Object | Part, key: str | bytes | None, take: Callable[[], _T], timeout: float | None
 ) -> _T:
     """Calls `take` until it does not raise `Empty`."""
     if timeout is not None and not timeout >= 0:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 Path = Text | os.PathLike[str]
 
 
-class CheckpointEntry(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class CheckpointEntry:
     """One tensor: a `part` of the object `name`. Other readers of safetensors call it `key`."""
 
     name: str
@@ -48,6 +50,10 @@ class Checkpoint(_native.Checkpoint, Handle):
 
     path: str
     step: int | None
+    time: float | None
+    """Of the save, in seconds since 1970."""
+    bytes: int
+    """Of its files, without the bases."""
     bases: list[int]
     """The steps that a delta needs, from its own base down."""
     metadata: dict[str, str]
@@ -64,19 +70,30 @@ class Checkpoint(_native.Checkpoint, Handle):
         self._id = info["id"]
         self.path = os.fsdecode(info["path"])
         self.step = info["step"] if self._id else None
+        self.time = info["time"] if self._id else None
+        self.bytes = info["bytes"]
         self.bases = info["bases"]
         self.metadata = {os.fsdecode(key): os.fsdecode(value) for key, value in info["metadata"]}
         self.damage = info["damage"] and os.fsdecode(info["damage"])
         self._entries = {
-            (name, part): CheckpointEntry(os.fsdecode(name), os.fsdecode(part), *rest)
-            for name, part, *rest in info["entries"]
+            (name, part): CheckpointEntry(
+                name=os.fsdecode(name),
+                part=os.fsdecode(part),
+                kind=kind,
+                key=key,
+                dtype=dtype,
+                shape=shape,
+                delta=delta,
+            )
+            for name, part, kind, key, dtype, shape, delta in info["entries"]
         }
 
     def _join(self) -> _native.Resource:
-        again = Checkpoint(self.path)
-        if again._id != self._id:
-            raise StaleError(f"checkpoint {self.path!r} was replaced before this process used it")
-        return again._live()
+        return _reopen(self.path, self._id)._live()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_open()
+        return _reopen, (self.path, self._id)
 
     @property
     def entries(self) -> list[CheckpointEntry]:
@@ -106,3 +123,10 @@ class Checkpoint(_native.Checkpoint, Handle):
         Nothing changes unless all fit. Checkpoints leave new ones out unless they are `saved`.
         """
         self._import(domain, os.fsencode(prefix), {"not_saved": not saved, "placement": placement})
+
+
+def _reopen(path: str, identity: int) -> Checkpoint:
+    again = Checkpoint(path)
+    if again._id != identity:
+        raise StaleError(f"checkpoint {path!r} was replaced before this process used it")
+    return again

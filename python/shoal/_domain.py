@@ -1,9 +1,11 @@
 """Domains, which give out everything else."""
 
+import operator
 import os
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from shoal import _native
 from shoal._executor import Executor
@@ -17,7 +19,18 @@ from shoal._scope import current_scope, scoped
 from shoal._shared_list import SharedList
 from shoal._steps import Steps
 from shoal._table import HashTable, HashTableInfo, table_info
-from shoal._types import Array, Dtype, Mode, Placement, Shape, Size, Text, Wait, size_in_bytes
+from shoal._types import (
+    Array,
+    Dtype,
+    Mode,
+    Placement,
+    Shape,
+    Size,
+    Text,
+    Wait,
+    patience,
+    size_in_bytes,
+)
 from shoal._variable import Variable, VariableInfo, variable_info
 from shoal._workqueue import WorkQueue
 from shoal.admit import Admission
@@ -30,12 +43,15 @@ _attachments: weakref.WeakValueDictionary[tuple[str, str], _native.Resource]
 _attachments = weakref.WeakValueDictionary()
 os.register_at_fork(after_in_child=_attachments.clear)
 
+_NAME = operator.attrgetter("name")
+
 
 def _key(address: str) -> tuple[str, str]:
     return os.environ.get("SHOAL_DIR", ""), address
 
 
-class DomainStats(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class DomainStats:
     """What a domain holds. Sizes are bytes."""
 
     capacity: int
@@ -48,6 +64,28 @@ class DomainStats(NamedTuple):
     objects: int
     peers: int
     recoveries: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeerInfo:
+    """One attached process. `peer` is its `Domain.peer`, and `pid` is as its own namespace has it."""
+
+    peer: int
+    pid: int
+    command: str
+    held_tensors: int
+    held_bytes: int
+    allocated_bytes: int
+    """What it allocated, whoever has that now, and what it keeps warm."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectInfo:
+    """One named object. `bytes` is its own memory and that of the tensors in it."""
+
+    name: str
+    kind: str
+    bytes: int
 
 
 class Domain(_native.Domain, Steps):
@@ -117,6 +155,14 @@ class Domain(_native.Domain, Steps):
     def stats(self) -> DomainStats:
         """Counts what the domain holds, in time proportional to the number of tensors."""
         return DomainStats(**self._stats())
+
+    def peers(self) -> list[PeerInfo]:
+        """Describes the live processes, this one too. `shoal stat` also says what they wait for."""
+        return [PeerInfo(**report) for report in self._list_peers()]
+
+    def objects(self) -> list[ObjectInfo]:
+        """Describes the named objects of every kind, sorted by name."""
+        return sorted((ObjectInfo(**report) for report in self._list_objects()), key=_NAME)
 
     def reserve(self, size: Size = 0, *, placement: Placement | None = None) -> None:
         """Pays for page faults now: sets memory aside, and maps what others have allocated."""
@@ -366,11 +412,11 @@ class Domain(_native.Domain, Steps):
 
     def variables(self, scope: str | None = None) -> list[VariableInfo]:
         """Describes the variables beneath the scope of this full name, or all, sorted by name."""
-        return sorted(map(variable_info, Variable._list(self._live(), scope, {})))
+        return sorted(map(variable_info, Variable._list(self._live(), scope, {})), key=_NAME)
 
     def hash_tables(self, scope: str | None = None) -> list[HashTableInfo]:
         """Describes the tables beneath the scope of this full name, or all, sorted by name."""
-        return sorted(map(table_info, HashTable._list(self._live(), scope, {})))
+        return sorted(map(table_info, HashTable._list(self._live(), scope, {})), key=_NAME)
 
     def shared_list(self, name: str, items: Iterable[Text] | None = None) -> SharedList:
         """A read-only list of byte strings, held once for all processes. Without items, joins it."""
@@ -387,7 +433,7 @@ def open(
     capacity: Size | None = None,
     mode: Mode = "create_or_join",
     warm_bytes: Size | None = None,
-    timeout: float | None = None,
+    timeout: float | None = 10,
 ) -> Domain:
     """Creates or joins a domain. Its contents last while any process has it open.
 
@@ -401,5 +447,5 @@ def open(
         mode=mode,
         capacity=size_in_bytes(capacity),
         warm_bytes=size_in_bytes(warm_bytes),
-        timeout=timeout,
+        timeout=patience(timeout),
     )

@@ -9,9 +9,12 @@ BY_STATUS: dict[int, type["Error"]] = {}
 class Error(Exception):
     """The base of all of Shoal's exceptions."""
 
+    __module__ = "shoal"  # as tracebacks show it, and pickles find it
+
     def __init_subclass__(cls, status: int | None = None) -> None:
         if status is not None:
             BY_STATUS[status] = cls
+            cls.__module__ = "shoal"
 
 
 class TimeoutError(Error, builtins.TimeoutError, status=-5):

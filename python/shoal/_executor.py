@@ -5,20 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from shoal import _native
 from shoal._errors import InvalidError
 from shoal._graph import Graph
-from shoal._handle import Object, cached_property
-from shoal._serving import Member, Part, Pending, countdown, serve
+from shoal._handle import Object, Part, cached_property
+from shoal._serving import Member, Pending, countdown, serve
 from shoal._types import Placement
 
 Functions = Mapping[str, Callable[..., Any]]
 
 
-class ExecutorStats(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class ExecutorStats:
     """Workers and runs now, and totals so far. `done` counts the `failed` too."""
 
     workers: int
@@ -32,7 +34,8 @@ class ExecutorStats(NamedTuple):
     copied_bytes: int
 
 
-class Task(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Task:
     """One node of one run. `attempt` is 0 unless a worker has died in it."""
 
     node: str
@@ -94,7 +97,16 @@ class Worker(_native.Worker, Member):
         function: bytes,
         numbers: tuple[int, int, int, int, int],
     ) -> tuple[Any, ...]:
-        self._task = Task(os.fsdecode(node), *numbers, self)
+        argument, run_id, tag, replica, attempt = numbers
+        self._task = Task(
+            node=os.fsdecode(node),
+            argument=argument,
+            run_id=run_id,
+            tag=tag,
+            replica=replica,
+            attempt=attempt,
+            worker=self,
+        )
         token = _task.set(self._task)
         try:
             result = self._functions[function](*inputs)
@@ -216,8 +228,8 @@ class Executor(_native.Executor, Object):
         self,
         name: str,
         graph: Graph,
-        slots: int = 4,
         *,
+        slots: int = 4,
         wait_for_workers: bool = False,
         copy_between_workers: bool = False,
         copy_within_workers: bool = False,

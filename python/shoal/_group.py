@@ -22,6 +22,9 @@ class Group(_native.Group, Object):
     group. After `PeerDiedError`, close it and open it again.
     """
 
+    rank: int
+    size: int
+
     def __init__(self, domain: Domain, name: str, *, rank: int, size: int, **options: Any) -> None:
         super().__init__(domain, name, rank=rank, size=size, **options)
         self.rank = rank

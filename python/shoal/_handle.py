@@ -87,3 +87,35 @@ def _rejoin(kind: type[Object], domain: str, name: str, own: dict[str, Any]) -> 
     handle = kind.__new__(kind)
     Object.__init__(handle, Domain(domain, mode="join"), name, **own, mode="join")
     return handle
+
+
+class Part(Handle):
+    """A handle that comes from an object's, and may outlive it. It closes with the domain."""
+
+    domain: Domain
+
+    def __init__(self, parent: Object, name: str, own: dict[str, Any], **first: Any) -> None:
+        """`own` goes with the handle to another process, and `first` does not."""
+        self.domain = parent.domain
+        self.name = name
+        self._parent = parent
+        self._own = own
+        self._attach(self._open(parent._live(), name, {**own, **first}))
+        self.domain._adopt(self)
+
+    if TYPE_CHECKING:
+
+        @staticmethod
+        def _open(parent: _native.Resource, name: str, options: Any) -> _native.Resource: ...
+
+    def _join(self) -> _native.Resource:
+        return self._open(self._parent._join(), self.name, self._own)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_open()
+        parent = (type(self._parent), self.domain.name, self._parent.name, self._parent._own)
+        return _reopen, (type(self), parent, self.name, self._own)
+
+
+def _reopen(kind: type[Part], parent: tuple[Any, ...], name: str, own: dict[str, Any]) -> Part:
+    return kind(_rejoin(*parent), name, own)

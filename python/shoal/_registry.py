@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from shoal import _native
 from shoal._errors import DeadlineError, Error, InvalidError, TimeoutError
 from shoal._executor import Pool, Run
-from shoal._handle import Object
-from shoal._serving import Member, Part, Pending, countdown, encode, serve
+from shoal._handle import Object, Part
+from shoal._serving import Member, Pending, countdown, encode, serve
 
 _Inputs = tuple[Any, ...]
 _Batch = Callable[[list[_Inputs]], list[Any]]
 """Gives each request what a function would return, or an exception."""
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Entry:
     """One server. Its `load` is the requests that wait for it, or that it is working on."""
 
     id: int
@@ -78,6 +80,8 @@ class _GraphPredictor:
 
 class Server(_native.Server, Member):
     """One registration; see `Registry.register`. Closing it has its requests fail over."""
+
+    id: int
 
     def __init__(self, registry: Registry, name: str, predict: _Batch, **options: Any) -> None:
         self._predict = predict

@@ -1,13 +1,15 @@
 """Rings."""
 
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from shoal import _native
 from shoal._asyncio import take_when_ready
 from shoal._handle import Object
 
 
-class RingInfo(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class RingInfo:
     """How a ring was made, and how many items and subscribers it had a moment ago."""
 
     kind: Literal["mpmc", "spsc", "broadcast"]

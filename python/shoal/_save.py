@@ -8,7 +8,8 @@ import multiprocessing.util
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from shoal import _native
 from shoal._errors import BusyError, Cancelled, Error, ForkedError, TimeoutError
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from shoal._steps import Steps
 
 
-class SaveResult(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class SaveResult:
     """How far a save has come. All but `phase` is 0 until it is known, and times are seconds."""
 
     phase: Literal["waiting", "copying", "writing", "done"]

@@ -3,7 +3,8 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple, get_args
+from dataclasses import dataclass
+from typing import Any, get_args
 
 from shoal._errors import InvalidError
 from shoal._native import Scopes
@@ -12,7 +13,8 @@ from shoal.init import Initializer
 from shoal.partition import Partitioner
 
 
-class Scope(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Scope:
     """Plain data, which `shoal.scope` can enter again from any thread or process."""
 
     name: str = ""
@@ -78,11 +80,11 @@ def scope(
     options = scoped(outer) | _encode(beneath, dtype, initializer, partitioner)
     report = Scopes.enter(stack, options, unique)
     inner = Scope(
-        report["name"],
-        mode or outer.mode,
-        report["dtype"],
-        Initializer._decode(report["initializer"]),
-        Partitioner._decode(report["partitioner"]),
+        name=report["name"],
+        mode=mode or outer.mode,
+        dtype=report["dtype"],
+        initializer=Initializer._decode(report["initializer"]),
+        partitioner=Partitioner._decode(report["partitioner"]),
     )
     entered.append(inner)
     try:

@@ -6,10 +6,10 @@ import os
 import time
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
+from typing import Any, NoReturn, Protocol, Self
 
 from shoal import _errors, _native
-from shoal._handle import Handle, Object, _rejoin
+from shoal._handle import Part
 
 # The statuses with which a node or a request can fail, and the one for other exceptions.
 _STATUSES: dict[type[BaseException], int]
@@ -50,36 +50,6 @@ def serve(step: Callable[[float | None], bool], timeout: float | None) -> bool:
     except _errors.TimeoutError:
         return False
     return True
-
-
-class Part(Handle):
-    """A handle that comes from an object's, and may outlive it. It closes with the domain."""
-
-    def __init__(self, parent: Object, name: str, own: dict[str, Any], **first: Any) -> None:
-        """`own` goes with the handle to another process, and `first` does not."""
-        self.domain = parent.domain
-        self.name = name
-        self._parent = parent
-        self._own = own
-        self._attach(self._open(parent._live(), name, {**own, **first}))
-        self.domain._adopt(self)
-
-    if TYPE_CHECKING:
-
-        @staticmethod
-        def _open(parent: _native.Resource, name: str, options: Any) -> _native.Resource: ...
-
-    def _join(self) -> _native.Resource:
-        return self._open(self._parent._join(), self.name, self._own)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        self._check_open()
-        parent = (type(self._parent), self.domain.name, self._parent.name, self._parent._own)
-        return _reopen, (type(self), parent, self.name, self._own)
-
-
-def _reopen(kind: type[Part], parent: tuple[Any, ...], name: str, own: dict[str, Any]) -> Part:
-    return kind(_rejoin(*parent), name, own)
 
 
 class Member(Part):

@@ -33,6 +33,8 @@ class SharedList(Sequence[bytes]):
     It pickles by reference.
     """
 
+    name: str
+
     def __init__(self, domain: Domain, name: str, items: Iterable[Text] | None = None) -> None:
         value = None if items is None else memoryview(_encode(as_bytes(items, "items")))
         mode = "join" if value is None else "create_or_join"

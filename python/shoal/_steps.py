@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from shoal import _native
 from shoal._errors import Error, InvalidError, NotFoundError
 from shoal._handle import Handle
 from shoal._save import Save, finish, hear
-from shoal._types import Array, Placement, Size, Text, size_in_bytes
+from shoal._types import Array, Placement, Size, Text, patience, size_in_bytes
 
 _calls = _native.Save
 _forks = 0
@@ -26,7 +26,8 @@ def _count_fork() -> None:
 os.register_at_fork(after_in_child=_count_fork)
 
 
-class StepStats(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class StepStats:
     """Who takes part in steps, and the lowest and highest of those that they last began."""
 
     participants: int
@@ -94,11 +95,6 @@ def _metadata_value(key: bytes, value: object) -> bytes:
     if "\0" in value:
         raise InvalidError(f"metadata {os.fsdecode(key)!r} has a NUL; put bytes in `tensors`")
     return os.fsencode(value)
-
-
-def _patience(timeout: float | None) -> float:
-    """In an option of the library, 0 asks for the default."""
-    return math.inf if timeout is None else timeout or 1e-9
 
 
 class Steps(Handle):
@@ -198,7 +194,7 @@ class Steps(Handle):
             "skip_if_busy": skip_if_busy,
             "no_io_uring": not io_uring,
             "no_direct_io": not direct_io,
-            "timeout": _patience(timeout),
+            "timeout": patience(timeout),
         }
         arrays = _pairs(tensors, "tensors")
         hear(self)
@@ -275,7 +271,7 @@ class Steps(Handle):
             "no_tensors": not tensors,
             "restart_changed_queues": restart_changed_queues,
             "placement": placement,
-            "timeout": _patience(timeout),
+            "timeout": patience(timeout),
         }
         try:
             found = _calls.restore(self, _encode(directory), step, _encode(scope), options)

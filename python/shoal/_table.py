@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy
 
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 Combiner: TypeAlias = Literal["mean", "sum", "sqrtn", "tile"]
 
 
-class HashTableInfo(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class HashTableInfo:
     """How a table was made, and what it held a moment ago. `shape` is that of one row."""
 
     name: str

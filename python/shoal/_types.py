@@ -1,5 +1,6 @@
 """The types of arguments that many calls share."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -33,6 +34,11 @@ def size_in_bytes(size: Size | None) -> int | None:
     if not match:
         raise InvalidError(f"{size!r} is not a size; give bytes, or a text such as '512M' or '8G'")
     return int(Fraction(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+def patience(timeout: float | None) -> float:
+    """A timeout as an option of the library, in which 0 would ask for the default."""
+    return math.inf if timeout is None else timeout or 1e-9
 
 
 def dtype_name(dtype: Dtype) -> str:

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
     from shoal._domain import Domain
 
 
-class VariableInfo(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class VariableInfo:
     """How a variable was made, and how often it had been updated and published a moment ago."""
 
     name: str

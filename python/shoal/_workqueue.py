@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import operator
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, SupportsIndex
 
 from shoal import _native
 from shoal._asyncio import take_when_ready
 from shoal._errors import ClosedError, Drained, InvalidError, NotFoundError, StaleError
-from shoal._handle import Object
+from shoal._handle import Object, Part
 from shoal._types import Text, as_bytes
 
 if TYPE_CHECKING:
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
 _UNBOUNDED = 2**64 - 1  # SHOAL_ENDLESS and SHOAL_UNKNOWN_RECORDS
 
 
-class WorkQueueInfo(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class WorkQueueInfo:
     """A queue's counts. `num_epochs` and `waiting` are `math.inf` if it is endless."""
 
     items: int
@@ -140,6 +143,61 @@ class _Keeping(threading.local):
 keeping = _Keeping()
 
 
+def _loop(take: Callable[[], Work | None]) -> Iterator[Work]:
+    while True:
+        try:
+            work = take()
+        except Drained:
+            return
+        if work is None:
+            return
+        pid = os.getpid()
+        try:
+            yield work
+        except BaseException:
+            if pid == os.getpid():
+                work.__exit__(GeneratorExit)
+            raise
+        work.__exit__(None)
+
+
+class Prefetcher(_native.Prefetcher, Part):
+    """Takes ahead, for one thread at a time; see `WorkQueue.prefetcher`.
+
+    Closing it gives back what it has not handed out, which has used up no attempt. Inside a
+    `shoal.torch.DataLoader`, which holds items back itself, it takes nothing ahead.
+    """
+
+    _parent: WorkQueue
+
+    def take(self, timeout: float | None = None) -> Work | None:
+        """As `WorkQueue.take`. The queue's handle must still be open."""
+        if keeping.keeper is not None:
+            return self._parent.take(timeout)
+        self._parent._check_open()
+        fields = self._take(timeout)
+        return None if fields is None else Work(self._parent, fields)
+
+    async def take_async(self, timeout: float | None = None) -> Work | None:
+        """As `take`, for asyncio. Cancelling it loses nothing."""
+        return await take_when_ready(self._parent, None, lambda: self.take(0), timeout)
+
+    def __iter__(self) -> Iterator[Work]:
+        """As a loop over the queue."""
+        return _loop(self.take)
+
+    def upcoming(self) -> list[Work]:
+        """What the next calls of `take` will give, to be read and not yet acknowledged."""
+        works: list[Work] = []
+        for skip in itertools.count():
+            if (fields := self._peek(skip)) is None:
+                break
+            with contextlib.suppress(StaleError):  # a restore voids leases
+                works.append(Work(self._parent, fields))
+        self._parent._check_open()
+        return works
+
+
 class WorkQueue(_native.WorkQueue, Object):
     """Hands out items to whoever asks first; see `Domain.work_queue`.
 
@@ -190,6 +248,19 @@ class WorkQueue(_native.WorkQueue, Object):
         else:
             super().ack(lease)
 
+    def take_burst(self, count: int, timeout: float | None = None) -> list[Work]:
+        """Waits for one item as `take` does, and leases up to `count`; none when all are done."""
+        if keeping.keeper is not None:
+            return [work] if (work := self.take(timeout)) else []
+        return [Work(self, fields) for fields in self._take_burst(count, timeout)]
+
+    def ack_burst(self, leases: Iterable[Lease], /) -> None:
+        """Acknowledges every lease that is good, and then raises if any was not."""
+        if keeping.keeper is None:
+            return self._ack_burst(leases)
+        for lease in leases:
+            self.ack(lease)
+
     async def take_async(self, timeout: float | None = None) -> Work | None:
         """As `take`, for asyncio. Cancelling it loses nothing."""
         return await take_when_ready(self, None, lambda: self.take(0), timeout)
@@ -199,21 +270,11 @@ class WorkQueue(_native.WorkQueue, Object):
 
         Leaving the loop by `break`, `return` or an exception gives the unfinished item back.
         """
-        while True:
-            try:
-                work = self.take()
-            except Drained:
-                return
-            if work is None:
-                return
-            pid = os.getpid()
-            try:
-                yield work
-            except BaseException:
-                if pid == os.getpid():
-                    work.__exit__(GeneratorExit)
-                raise
-            work.__exit__(None)
+        return _loop(self.take)
+
+    def prefetcher(self, depth: int) -> Prefetcher:
+        """A taker that keeps leases on up to `depth` more items, so that they can be loaded early."""
+        return Prefetcher(self, self.name, {"depth": depth})
 
     def append(self, work: Text, timeout: float | None = None) -> None:
         """Adds an item to an `appendable` queue, waiting for room."""

@@ -1,9 +1,11 @@
 """Which absent keys a table's lookups add. The others read as its default value."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from shoal._settings import Setting
 from shoal._types import Array
+
+__all__ = ["Admission", "All", "Bloom", "Exact", "Nothing", "Unlisted"]
 
 
 class Admission(Setting):
@@ -27,6 +29,7 @@ class Bloom(Admission, kind="bloom"):
     """As `Exact` in fixed memory. After `expected_keys`, about `error_rate` come in too early."""
 
     threshold: int
+    _: KW_ONLY
     expected_keys: int = 2**20
     error_rate: float = 0.01
 

@@ -3,11 +3,25 @@
 A value depends only on the seed, the object's full name, and the element's index or the row's key.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from shoal._errors import InvalidError
 from shoal._settings import Setting
+
+__all__ = [
+    "Constant",
+    "GlorotNormal",
+    "GlorotUniform",
+    "Initializer",
+    "Normal",
+    "Ones",
+    "TruncatedNormal",
+    "Uniform",
+    "UnitScaling",
+    "VarianceScaling",
+    "Zeros",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +80,7 @@ class VarianceScaling(Initializer, kind="variance_scaling"):
     """A variance of scale / fan. The fans in and out are the last two dimensions."""
 
     scale: float = 1.0
+    _: KW_ONLY
     fan: Literal["in", "out", "mean"] = "in"
     distribution: Literal["uniform", "normal", "truncated_normal"] = "truncated_normal"
 

@@ -1,8 +1,10 @@
 """How a variable is cut into shards, or a table into partitions."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from shoal._settings import Setting
+
+__all__ = ["AxisSize", "Fixed", "MinMax", "Partitioner", "Whole"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,7 @@ class AxisSize(Partitioner, kind="axis_size"):
     """As few shards as keep each within `bytes`, and at most `shards` unless that is 0."""
 
     bytes: int
+    _: KW_ONLY
     shards: int = 0
 
 
@@ -42,4 +45,5 @@ class MinMax(Partitioner, kind="min_max"):
     """One shard for every `bytes` begun, and at most `shards`."""
 
     shards: int
+    _: KW_ONLY
     bytes: int = 256 * 1024

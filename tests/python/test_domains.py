@@ -2,6 +2,7 @@ import inspect
 import os
 import pickle
 import queue
+import signal
 
 import numpy as np
 import pytest
@@ -148,6 +149,24 @@ def test_shared_lists(dom):
     dom.variable("v", shape=8)
     with pytest.raises(shoal.KindError):
         dom.shared_list("v")
+
+
+def test_peers_and_objects(dom, start):
+    ring, table = dom.ring("b"), dom.hash_table("a", 2)
+    dom.rendezvous("c").send("key", dom.empty(1 << 20, "uint8"))
+    child = start(lambda: (ring.send(dom.peer), signal.pause()))
+    peer = ring.recv(100)
+    assert {each.peer: each.pid for each in dom.peers()} == {dom.peer: os.getpid(), peer: child.pid}
+    child.kill()
+    child.join()
+    assert [each.pid for each in dom.peers()] == [os.getpid()]
+    objects = dom.objects()
+    assert [each.name for each in objects] == [table.name, "b", "c"]
+    assert objects[2].kind == "rendezvous" and objects[2].bytes > 1 << 20
+
+
+def test_errors_go_by_their_public_names():
+    assert repr(shoal.Error) + repr(shoal.Full) == "<class 'shoal.Error'><class 'shoal.Full'>"
 
 
 def test_everything_public_has_a_docstring():

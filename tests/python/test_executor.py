@@ -87,7 +87,8 @@ def test_any_value_and_several_outputs(dom, executor):
     result = run_here(pool, worker, {"text": "a bb ccc"}, out={"lengths": lengths}, tag=9)
     assert result == {"count": 3, "lengths": lengths}
     assert lengths.numpy().tolist() == [1, 2, 3]
-    assert tasks == [("note", 7, 1, 9, 0, 0, worker)]
+    fields = {"argument": 7, "run_id": 1, "tag": 9, "replica": 0, "attempt": 0}
+    assert tasks == [shoal.Task(node="note", worker=worker, **fields)]
     with pytest.raises(shoal.InvalidError, match="current_task"):
         shoal.current_task()
 
@@ -97,7 +98,7 @@ def test_a_view_outlasts_later_runs_and_the_domain(dom, executor, declared):
     graph = chain("square", "keep")
     if declared:
         graph.add_tensor("t1", [1], np.int64)
-    pool, kept = executor.create_pool("pool", graph, 1), []
+    pool, kept = executor.create_pool("pool", graph, slots=1), []
     worker = executor.worker({"square": square, "keep": lambda x: kept.append(x.numpy())})
     for i in range(5):
         assert run_here(pool, worker, {"x": np.int64([i])}) == {"y": None}

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import gc
+import math
 import os
 import pickle
 import sys
@@ -68,6 +69,11 @@ def epoch(dom):
         for work in queue:
             rendezvous.send("k", tensor, lease=work, tag=1000)
             queue.ack(rendezvous.recv_message("k").lease)
+        ring.send_burst([array, {"a": 1}]), ring.recv_burst(9), dom.peers(), dom.objects()
+        (channel := rendezvous.channel("c")).send(array), channel.recv_message()
+        np.from_dlpack(dom.empty(2), copy=True)
+        with (numbers := dom.work_queue("numbers", 4, num_epochs=math.inf)).prefetcher(2) as ahead:
+            numbers.ack_burst([ahead.take(), *numbers.take_burst(2)]), ahead.upcoming()
         dom.variable("v", array).numpy()
         for failure in (
             lambda: ring.recv(0),

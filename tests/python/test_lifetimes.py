@@ -93,6 +93,9 @@ WAITS = {
     "ring": lambda dom: dom.ring("r").recv,
     "spinning ring": lambda dom: dom.ring("r", wait="spin").recv,
     "rendezvous": lambda dom: functools.partial(dom.rendezvous("r").recv, "k"),
+    "channel": lambda dom: dom.rendezvous("r").channel("k").recv,
+    "burst": lambda dom: functools.partial(dom.ring("r").recv_burst, 2),
+    "prefetcher": lambda dom: dom.work_queue("q", appendable=True).prefetcher(2).take,
     "queue": lambda dom: dom.work_queue("q", appendable=True).take,
     "group": lambda dom: dom.group("g", 0, 2).barrier,
 }

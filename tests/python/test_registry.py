@@ -77,7 +77,8 @@ def test_the_highest_version_takes_over(registry):
     assert registry.resolve("my model").id == beyond.id
     assert registry.resolve("my model", modality="raw").id == old.id
     [entry] = registry.lookup("my model", "1.2.0")
-    assert entry[1:5] == ("My Model", "1.2.0", "my_model:1.2.0", "raw")
+    assert (entry.name, entry.version, entry.modality) == ("My Model", "1.2.0", "raw")
+    assert entry.canonical == "my_model:1.2.0"
     assert ask_here(registry.predictor("my model", entry=old.id), old) == "old"
 
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import pickle
 import subprocess
+import time
 
 import numpy
 import pytest
@@ -35,6 +37,18 @@ def flip_last_bit(path):
     data = bytearray(path.read_bytes())
     data[-1] ^= 1
     path.write_bytes(data)
+
+
+def test_a_checkpoint_describes_itself_and_goes_to_other_processes(dom, tmp_path):
+    dom.variable("v", [1, 2])
+    began, path = time.time(), save(dom, tmp_path, 1)
+    with shoal.Checkpoint(tmp_path) as checkpoint:
+        assert checkpoint.bytes == path.stat().st_size and abs(checkpoint.time - began) < 600
+        pickled = pickle.dumps(checkpoint)
+    assert pickle.loads(pickled).read("v").tolist() == [1, 2]
+    save(dom, tmp_path, 1)
+    with pytest.raises(shoal.StaleError, match="replaced"):
+        pickle.loads(pickled)
 
 
 def test_the_package_opens_a_checkpoint(dom, tmp_path):

@@ -77,7 +77,9 @@ def test_ranks_join_one_save_and_finish_it_as_they_exit(dom, tmp_path, start, co
 def test_asking_ahead_progress_and_cancelling(dom, tmp_path):
     counter = dom.variable("n", 0)
     with dom.step(1):
-        assert dom.step_stats() == shoal.StepStats(1, 1, 1, False, False)
+        assert dom.step_stats() == shoal.StepStats(
+            participants=1, lowest_step=1, highest_step=1, torn=False, restore_interrupted=False
+        )
     save = dom.save(tmp_path, 3)
     assert save.progress().phase == "waiting" and not save.done()
     for wait in save.wait, dom.flush_saves:

@@ -4,6 +4,7 @@ import os
 import pathlib
 import pickle
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -19,7 +20,8 @@ def test_rings_of_records(dom):
     fixed = dom.ring("fixed", kind="spsc", record_size=4, capacity=3)
     fixed.push(b"abcd")
     fixed.push(np.array([1], "<i4"))
-    assert fixed.info()[:4] == ("spsc", 4, 4, 2)
+    info = fixed.info()
+    assert (info.kind, info.capacity, info.record_size, info.length) == ("spsc", 4, 4, 2)
     assert [fixed.pop(), fixed.pop()] == [b"abcd", b"\1\0\0\0"]
     for wrong in lambda: fixed.push(b"abc"), lambda: fixed.send(1), dom.ring("tensors").pop:
         with pytest.raises(shoal.Error):
@@ -28,6 +30,99 @@ def test_rings_of_records(dom):
     for length in 0, 1, 256, 257, 1 << 20:
         varying.push(record := os.urandom(length))
         assert dom.ring("varying").pop() == record
+
+
+@pytest.mark.parametrize("kind", ["mpmc", "spsc"])
+def test_bursts_of_records(dom, kind):
+    ring, numbers = dom.ring("r", kind=kind, record_size=8, capacity=4), np.arange(6)
+    assert (ring.push_burst(b""), ring.push_burst(numbers)) == (0, 4)
+    with pytest.raises(shoal.Full):
+        ring.push_burst(numbers, 0)
+    assert [ring.pop_burst(3), ring.pop_burst(2**70)] == [
+        numbers[:3].tobytes(),
+        numbers[3].tobytes(),
+    ]
+    for error, wrong in [
+        (shoal.Empty, lambda: ring.pop_burst(1, 0)),
+        (shoal.InvalidError, lambda: ring.pop_burst(0)),
+        (TypeError, lambda: ring.pop_burst(None)),
+        (shoal.MismatchError, lambda: ring.push_burst(bytes(12))),
+        (shoal.KindError, lambda: ring.send_burst([1])),
+        (shoal.KindError, lambda: dom.ring("tensors").pop_burst(1)),
+        (shoal.KindError, lambda: dom.ring("varying", variable_length=True).push_burst(b"x")),
+    ]:
+        with pytest.raises(error):
+            wrong()
+
+
+def test_bursts_of_values(dom):
+    ring, first, last = dom.ring("r", capacity=4), dom.zeros(1), dom.zeros(2)
+    for bad in first, lambda: "cannot be pickled":
+        with pytest.raises((shoal.StaleError, AttributeError, pickle.PicklingError)):
+            ring.send_burst([first, bad])
+    assert (first.released, ring.info().length) == (False, 0)
+    ring.send("early")
+    assert ring.send_burst([first, Unreadable(), np.arange(3), last]) == 3
+    assert (first.released, last.released) == (True, False)
+    text, tensor, error = ring.recv_burst(3)
+    assert (text, tensor.shape) == ("early", (1,)) and isinstance(error, ValueError)
+    assert ring.send_burst(iter([last]), share=True) == 1
+    array, shared = ring.recv_burst(100)
+    assert (array.numpy().tolist(), shared.address) == ([0, 1, 2], last.address)
+
+
+def test_a_channel_is_its_key(dom, start, context):
+    with dom.rendezvous("r") as rendezvous:
+        channel = rendezvous.channel(b"k\0", depth=1)
+        channel.send(1, tag=5)
+        with pytest.raises(shoal.Full):
+            channel.send(2, 0)
+        rendezvous.send(b"k\0", 2)
+        assert (channel.recv_message().tag, channel.recv(sender=dom.peer)) == (5, 2)
+        with pytest.raises(shoal.Error, match="depth"):
+            rendezvous.channel("k", depth=10**6)
+    start(shoal.Channel.send, channel, "from a child", context=context)
+    assert asyncio.run(channel.recv_message_async(100)).value == "from a child"
+    queue = dom.work_queue("q", 1)
+    channel.send(None, lease=queue.take())
+    with pytest.raises(shoal.MismatchError, match="recv_message"):
+        channel.recv()
+    assert queue.info().waiting == 1
+    dom.close()
+    assert repr(channel) == "<shoal.Channel b'k\\x00' of 'r', closed>"
+
+
+def test_bursts_of_work(dom):
+    queue = dom.work_queue("q", 5)
+    works = queue.take_burst(3)
+    assert [work.index for work in works] == [0, 1, 2]
+    queue.release_burst(works[2:])
+    with pytest.raises(TypeError, match="not a lease"):
+        queue.ack_burst([works[0], 1])
+    with pytest.raises(shoal.StaleError):
+        queue.ack_burst(reversed(works))
+    assert queue.info().acknowledged == 2
+    while works := queue.take_burst(10**9):
+        queue.ack_burst(works)
+    assert queue.info().acknowledged == 5
+
+
+def test_a_prefetcher(dom, start):
+    queue = dom.work_queue("q", list("abcde"))
+    with queue.prefetcher(2) as ahead:
+        for work in ahead:
+            assert [each.item for each in ahead.upcoming()] == list(
+                chr(ord(work.item) + n) for n in (1, 2)
+            )
+            if work.item == "b":
+                break
+        start(lambda: sys.exit(len(ahead.upcoming()))).join()
+        assert queue.info().leased == 2
+    attempts = {work.item: work.attempt for work in queue.prefetcher(9)}
+    assert attempts == {"b": 2, "c": 1, "d": 1, "e": 1}
+    assert asyncio.run(queue.prefetcher(1).take_async()) is None
+    with pytest.raises(shoal.InvalidError, match="depth"):
+        queue.prefetcher(0)
 
 
 def test_a_lossy_broadcast(dom):
@@ -49,7 +144,9 @@ def test_rendezvous_keys_and_messages(dom):
     with pytest.raises(shoal.Full):
         rendezvous.send("é", 3, 0)
     assert [rendezvous.recv("é"), rendezvous.recv("é")] == [1, 2]
-    assert rendezvous.recv_message(b"\0") == (None, 2**64 - 1, dom.peer, True, None)
+    assert rendezvous.recv_message(b"\0") == shoal.Message(
+        value=None, tag=2**64 - 1, sender=dom.peer, is_dead=True, lease=None
+    )
     with pytest.raises(TypeError, match="key"):
         rendezvous.recv(3)
     with pytest.raises(shoal.Error, match="256"):
@@ -60,7 +157,7 @@ def test_abort(dom):
     rendezvous = dom.rendezvous()
     assert rendezvous.aborted() is None
     rendezvous.abort("100% broken", code=-3)
-    assert rendezvous.aborted() == (-3, dom.peer, "100% broken")
+    assert rendezvous.aborted() == shoal.Abort(code=-3, peer=dom.peer, text="100% broken")
     with pytest.raises(shoal.AbortedError, match="100% broken"):
         rendezvous.recv("k")
 
@@ -219,7 +316,7 @@ def test_collectives(dom, start, count):
         for array in one.copy(), dom.tensor(one), dom.tensor(one).view():
             group.allreduce(array)
             assert np.array_equal(array, everyone[:, 0].sum(0))
-        group.allreduce(one, "max", out)
+        group.allreduce(one, "max", out=out)
         assert np.array_equal(out, everyone[2, 0])
         group.reduce(array := one.copy(), op="mean", root=2)
         assert np.array_equal(array, everyone[1, 0] if rank == 2 else one)

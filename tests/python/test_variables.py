@@ -43,7 +43,7 @@ OPTIMIZERS = [
         (init.Normal(3, 0.5), 3, 0.5),
         (init.Normal(3, 0), 3, 0),
         (init.TruncatedNormal(), 0, 0.88),
-        (init.VarianceScaling(2, "out", "normal"), 0, (2 / 100) ** 0.5),
+        (init.VarianceScaling(2, fan="out", distribution="normal"), 0, (2 / 100) ** 0.5),
         (init.GlorotUniform(), 0, (2 / 500) ** 0.5),
         (init.GlorotNormal(), 0, (2 / 500) ** 0.5),
         (init.UnitScaling(2), 0, 2 / 400**0.5),
