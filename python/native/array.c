@@ -58,6 +58,8 @@ static const struct dl_tensor *open_capsule(PyObject *capsule, enum access acces
         return raise_as(SHOAL_ERR_VERSION, "DLPack %u is not known", versioned->major);
     if (access == TO_WRITE && versioned->flags & DL_READ_ONLY)
         return raise_as(SHOAL_ERR_INVALID, "the array is read-only, and would be written to");
+    if (access == TO_WRITE && versioned->flags & DL_IS_COPIED)
+        return raise_as(SHOAL_ERR_INVALID, "the array lends only a copy, and would be written to");
     return &versioned->tensor;
 }
 
@@ -82,6 +84,23 @@ static bool describe_capsule(struct array *array, enum access access)
     return true;
 }
 
+/* Only a versioned capsule can say that it is read-only. Older producers take no such argument. */
+static PyObject *call_dlpack(PyObject *object)
+{
+    OWNED *no_arguments = PyTuple_New(0);
+    OWNED *keywords = Py_BuildValue("{s:(ii)}", "max_version", DL_MAJOR, DL_MINOR);
+    OWNED *method = no_arguments && keywords ? PyObject_GetAttrString(object, "__dlpack__") : NULL;
+    PyObject *capsule;
+
+    if (!method)
+        return NULL;
+    capsule = PyObject_Call(method, no_arguments, keywords);
+    if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError))
+        return capsule;
+    PyErr_Clear();
+    return PyObject_CallNoArgs(method);
+}
+
 /* PyTorch exports a lazily negated view as if it had not been negated. */
 static PyObject *ask_for_capsule(PyObject *object, enum access access)
 {
@@ -91,7 +110,19 @@ static PyObject *ask_for_capsule(PyObject *object, enum access access)
 
     if (resolved && resolved != object && access == TO_WRITE)
         return raise_as(SHOAL_ERR_INVALID, "the array is a negated view, and would be written to");
-    return resolved ? PyObject_CallMethod(resolved, "__dlpack__", NULL) : NULL;
+    return resolved ? call_dlpack(resolved) : NULL;
+}
+
+/* After a buffer was refused: DLPack has dtypes that the buffer protocol lacks. */
+static bool may_try_dlpack(PyObject *object)
+{
+    OWNED *refusal = exception_take();
+
+    if (PyErr_GivenExceptionMatches(refusal, PyExc_Exception) &&
+        PyObject_HasAttrString(object, "__dlpack__"))
+        return true;
+    PyErr_SetObject((PyObject *)Py_TYPE(refusal), refusal);
+    return false;
 }
 
 bool array_borrow(struct array *array, PyObject *object, enum access access)
@@ -110,14 +141,15 @@ bool array_borrow(struct array *array, PyObject *object, enum access access)
         array->capsule = Py_NewRef(object);
         return describe_capsule(array, access);
     }
-    if (PyObject_CheckBuffer(object) &&
-        !PyObject_GetBuffer(object, &array->buffer, PyBUF_RECORDS_RO))
+    if (!PyObject_CheckBuffer(object)) {
+        if (!PyObject_HasAttrString(object, "__dlpack__"))
+            return PyErr_Format(PyExc_TypeError, "%R gives neither a buffer nor DLPack",
+                                Py_TYPE(object));
+    } else if (!PyObject_GetBuffer(object, &array->buffer, PyBUF_RECORDS_RO)) {
         return describe_buffer(array, access);
-    /* DLPack has dtypes that the buffer protocol lacks. */
-    PyErr_Clear();
-    if (!PyObject_HasAttrString(object, "__dlpack__"))
-        return PyErr_Format(PyExc_TypeError, "%R gives neither a buffer nor DLPack",
-                            Py_TYPE(object));
+    } else if (!may_try_dlpack(object)) {
+        return false;
+    }
     array->capsule = ask_for_capsule(object, access);
     return array->capsule && describe_capsule(array, access);
 }

@@ -1,5 +1,7 @@
 /* A tensor's memory, lent to other libraries. Each loan is a pin. */
-#include "tensor.h"
+#include "array.h"
+
+#include <stdlib.h>
 
 static void set_strides(const shoal_tensor_info *info, int64_t unit, int64_t *strides)
 {
@@ -61,22 +63,23 @@ struct loan {
         struct dl_managed plain;
         struct dl_versioned versioned;
     };
-    struct tensor *tensor;
-    int64_t strides[SHOAL_MAX_DIMS];
+    struct tensor *tensor; /* NULL if the loan has a copy of its own */
+    int64_t shape[SHOAL_MAX_DIMS], strides[SHOAL_MAX_DIMS];
+    _Alignas(64) char copy[];
 };
 
 /* Any thread may call this, with or without the GIL, and even after the interpreter has gone. */
 static void loan_end(void *pointer)
 {
     struct loan *loan = pointer;
-    PyGILState_STATE state;
 
-    if (!Py_IsInitialized())
-        return;
-    state = PyGILState_Ensure();
-    tensor_unpin(loan->tensor);
-    PyMem_Free(loan);
-    PyGILState_Release(state);
+    if (loan->tensor && Py_IsInitialized()) {
+        PyGILState_STATE state = PyGILState_Ensure();
+
+        tensor_unpin(loan->tensor);
+        PyGILState_Release(state);
+    }
+    free(loan);
 }
 
 static void end_plain(struct dl_managed *self)
@@ -96,28 +99,45 @@ static void end_if_unused(PyObject *capsule)
         loan_end(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
 }
 
-static PyObject *capsule_new(struct tensor *tensor, bool versioned, uint64_t flags)
+/* A copy is the consumer's alone, so it takes no room in the domain, and a fork does not share it.
+ */
+static struct loan *loan_new(struct tensor *tensor, bool copy)
 {
+    size_t extra = copy ? (tensor->info.bytes + 63) / 64 * 64 : 0;
+    struct loan *loan = aligned_alloc(_Alignof(struct loan), sizeof(*loan) + extra);
+    ARRAY(array);
+
+    if (!loan)
+        return (struct loan *)PyErr_NoMemory();
+    loan->tensor = copy ? NULL : tensor;
+    if (copy ? array_borrow(&array, (PyObject *)tensor, TO_READ) && array_copy(&array, loan->copy)
+             : tensor_pin(tensor))
+        return loan;
+    free(loan);
+    return NULL;
+}
+
+static PyObject *capsule_new(struct tensor *tensor, bool versioned, bool copy)
+{
+    struct loan *loan = loan_new(tensor, copy);
+    uint64_t flags = copy ? DL_IS_COPIED : 0;
     struct dl_tensor described;
-    struct loan *loan;
     PyObject *capsule;
 
-    if (!tensor_pin(tensor))
+    if (!loan)
         return NULL;
-    if (!(loan = PyMem_Malloc(sizeof(*loan)))) {
-        tensor_unpin(tensor);
-        return PyErr_NoMemory();
-    }
-    loan->tensor = tensor;
+    memcpy(loan->shape, tensor->info.shape, sizeof(loan->shape));
     set_strides(&tensor->info, 1, loan->strides);
     described = (struct dl_tensor){
-        .data = tensor->info.data,
+        .data = !tensor->info.bytes ? NULL
+                : copy              ? loan->copy
+                                    : tensor->info.data,
         .device_type = DL_CPU,
         .ndim = tensor->info.ndim,
         .code = (uint8_t)dtypes[tensor->info.dtype].code,
         .bits = (uint8_t)(8 * shoal_dtype_size(tensor->info.dtype)),
         .lanes = 1,
-        .shape = tensor->info.shape,
+        .shape = loan->shape,
         .strides = loan->strides,
     };
     if (versioned)
@@ -148,8 +168,6 @@ PyObject *tensor_dlpack(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
     struct tensor *tensor = (struct tensor *)self;
     int version[2] = {0, 0}, device[2] = {DL_CPU, 0};
     PyObject *given[4] = {0};
-    OWNED *domain = NULL;
-    OWNED *duplicate = NULL;
     bool copy = false;
 
     if (!sort_arguments(&signature, args, nargs, kwnames, given) || !read_pair(given[1], version) ||
@@ -157,13 +175,7 @@ PyObject *tensor_dlpack(PyObject *self, PyObject *const *args, Py_ssize_t nargs,
         return NULL;
     if (is_given(given[0]) || device[0] != DL_CPU || device[1])
         return raise_as(STATUS_VIEW, "a tensor is on the CPU, and has no stream");
-    if (copy) {
-        domain = Py_NewRef((PyObject *)tensor->domain);
-        if (!(duplicate = (PyObject *)tensor_copy((struct resource *)domain, self, NULL)))
-            return NULL;
-        tensor = (struct tensor *)duplicate;
-    }
-    return capsule_new(tensor, version[0] >= DL_MAJOR, copy ? DL_IS_COPIED : 0);
+    return capsule_new(tensor, version[0] >= DL_MAJOR, copy);
 }
 
 static struct import asarray = {"numpy", "asarray", NULL};
@@ -190,19 +202,26 @@ PyObject *tensor_array(PyObject *self, PyObject *args, PyObject *keywords)
     static const char *names[] = {"dtype", "copy", NULL};
     PyObject *dtype = Py_None, *copy = Py_None;
     OWNED *view = NULL;
-    OWNED *array = NULL;
+    OWNED *positional = NULL;
+    OWNED *options = NULL;
 
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|OO", (char **)names, &dtype, &copy) ||
-        !(view = memoryview_new(self)) ||
-        !(array = PyObject_CallFunctionObjArgs(asarray.object, view, dtype, NULL)))
+        !(view = memoryview_new(self)))
         return NULL;
-    return copy == Py_True ? PyObject_CallMethod(array, "copy", NULL) : Py_NewRef(array);
+    /* NumPy 1 never passes `copy`, and its asarray() does not take it. */
+    if (copy == Py_None)
+        return PyObject_CallFunctionObjArgs(asarray.object, view, dtype, NULL);
+    if (!(positional = PyTuple_Pack(2, view, dtype)) ||
+        !(options = Py_BuildValue("{s:O}", "copy", copy)))
+        return NULL;
+    return PyObject_Call(asarray.object, positional, options);
 }
 
 PyObject *tensor_torch(PyObject *self, UNUSED PyObject *nothing)
 {
     static struct import from_dlpack = {"torch", "from_dlpack", NULL};
-    OWNED *capsule = import_get(&from_dlpack) ? capsule_new((struct tensor *)self, false, 0) : NULL;
+    OWNED *capsule =
+        import_get(&from_dlpack) ? capsule_new((struct tensor *)self, false, false) : NULL;
 
     return capsule ? PyObject_CallFunctionObjArgs(from_dlpack.object, capsule, NULL) : NULL;
 }

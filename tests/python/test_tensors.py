@@ -3,6 +3,7 @@ import collections
 import ctypes
 import pickle
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def test_views_share_the_memory(dom, dtype, shape):
     views[0][...] = 1
     for view in views:
         assert (view.shape, view.dtype, view.all()) == (shape, dtype, True)
-        assert view.ctypes.data == tensor.address
+        assert view.ctypes.data == tensor.address or not view.size
     assert (tensor.shape, tensor.dtype, tensor.ndim) == (shape, dtype, len(shape))
     assert (tensor.size, tensor.nbytes) == (view.size, view.nbytes)
     assert dom.tensor(view).dtype == dtype
@@ -224,3 +225,67 @@ def test_dlpack_options(dom):
     with pytest.raises(BufferError):
         tensor.__dlpack__(dl_device=(2, 0))
     assert dom.tensor(np.ones(2).__dlpack__(max_version=(1, 0))).numpy().tolist() == [1, 1]
+
+
+def test_a_dlpack_copy_is_the_consumers_alone(dom, start):
+    tensor = dom.tensor(np.arange(6).reshape(2, 3))
+    copy = np.from_dlpack(tensor, copy=True)
+    start(lambda: np.from_dlpack(tensor, copy=True).fill(7) or copy.fill(7)).join()
+    tensor.release()
+    assert (dom.stats().tensors, copy.tolist()) == (0, [[0, 1, 2], [3, 4, 5]])
+
+
+class Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.CFUNCTYPE(None, ctypes.c_void_p)),  # which is called without the GIL
+        ("flags", ctypes.c_uint64),
+        ("data", ctypes.c_void_p),
+    )
+
+
+@pytest.mark.parametrize("size, copy", [(0, None), (3, False), (3, True)])
+def test_a_versioned_capsule_as_a_consumer_in_c_sees_it(dom, size, copy):
+    tensor, api = dom.zeros(size), ctypes.PyDLL(None)
+    capsule = ctypes.py_object(tensor.__dlpack__(max_version=(7, 0), dl_device=(1, 0), copy=copy))
+    api.PyCapsule_GetPointer.restype = ctypes.POINTER(Versioned)
+    loan = api.PyCapsule_GetPointer(capsule, b"dltensor_versioned")
+    api.PyCapsule_SetName(capsule, None)
+    assert (list(loan[0].version), loan[0].flags) == ([1, 1], 2 if copy else 0)
+    assert (loan[0].data is None, loan[0].data == tensor.address) == (not size, copy is False)
+    del capsule, tensor
+    assert dom.stats().tensors == (0 if copy else 1)
+    thread = threading.Thread(target=loan[0].deleter, args=(loan,))
+    thread.start()
+    thread.join()
+    assert dom.stats().tensors == 0
+
+
+def test_producers_that_have_only_dlpack(dom):
+    def lender(export):
+        return type("Lender", (), {"__dlpack__": staticmethod(export)})()
+
+    group, array, frozen = dom.group("g", 0, 1), np.zeros(2), np.broadcast_to(np.ones(2), 2)
+    group.allreduce(lender(frozen.__dlpack__), out=lender(lambda: array.__dlpack__()))
+    assert array.tolist() == [1, 1]
+    with pytest.raises(shoal.InvalidError, match="read-only"):
+        group.allreduce(lender(frozen.__dlpack__))
+    with pytest.raises(shoal.InvalidError, match="only a copy"):
+        group.allreduce(lender(lambda **options: array.__dlpack__(**options, copy=True)))
+
+
+def test_a_refused_buffer_says_why(dom):
+    (view := memoryview(b"gone")).release()
+    with pytest.raises(ValueError, match="released"):
+        dom.tensor(view)
+
+
+def test_a_conversion_that_must_not_copy(dom):
+    tensor = dom.tensor(np.arange(3))
+    for dtype in None, "int64", np.longlong:
+        assert tensor.__array__(dtype, copy=False).ctypes.data == tensor.address
+        assert tensor.__array__(dtype, copy=True).ctypes.data != tensor.address
+    assert tensor.__array__("float32").tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="copy"):
+        tensor.__array__("float32", copy=False)
