@@ -63,10 +63,11 @@ HOT_INLINE uint64_t hash_tag(uint64_t hash)
 /* `buckets` is at least 1. */
 HOT_INLINE uint32_t home_bucket(uint64_t hash, uint32_t buckets)
 {
-    uint32_t half = 1U << top_bit(buckets), number = (uint32_t)hash & (2 * half - 1);
+    uint32_t mask = (2U << top_bit(buckets)) - 1, number = (uint32_t)hash & mask;
+    uint32_t unsplit = number & mask >> 1;
 
-    /* No branch, which would go either way at random. */
-    return number - (half & -(uint32_t)(number >= buckets));
+    /* A conditional move: a branch would go either way at random. */
+    return __builtin_expect_with_probability(number < buckets, 1, 0.5) ? number : unsplit;
 }
 
 /* A bit for each slot that has this tag. The loads pair with set_tag(). */

@@ -87,9 +87,14 @@ static inline void *cells_of(struct table_body *body)
     return (uint8_t *)body + cells_offset(body->partition_count, counts_exactly(body));
 }
 
+HOT_INLINE uint32_t partition_among(uint32_t count, uint64_t hash)
+{
+    return (uint32_t)(((hash >> 40) * count) >> 24);
+}
+
 HOT_INLINE uint32_t partition_of(const struct table_body *body, uint64_t hash)
 {
-    return (uint32_t)(((hash >> 40) * body->partition_count) >> 24);
+    return partition_among(body->partition_count, hash);
 }
 
 /* Pairs with declare(). */

@@ -64,14 +64,24 @@ static uint32_t count_of(const struct lookup *lookup, size_t i)
     return lookup->counts ? lookup->counts[i] : 1;
 }
 
-static NOINLINE void read_slowly(struct lookup *lookup, struct probe *probe, size_t i)
+static NOINLINE void touch(const struct lookup *lookup, const struct keyset *set,
+                           const struct found *found)
+{
+    row_touch(lookup->data, lookup->body, set, *found, lookup->step);
+}
+
+static NOINLINE void read_slowly(struct lookup *lookup, const struct keyset *set,
+                                 struct found found, size_t i)
 {
     struct table_body *body = lookup->body;
 
-    while (probe->found.row && !read_row(lookup, probe->keys, probe->found, i))
-        probe->found = index_find(lookup->data, &probe->keys->index, lookup->keys[i]);
-    if (probe->found.row)
+    while (found.row && !read_row(lookup, set, found, i))
+        found = index_find(lookup->data, &set->index, lookup->keys[i]);
+    if (found.row) {
+        if (lookup->touches)
+            touch(lookup, set, &found);
         return;
+    }
     if (!lookup->read_only && admission_judge(&body->admission, cells_of(body), lookup->keys[i],
                                               count_of(lookup, i)) != REFUSED)
         lookup->absent[lookup->absent_count++] = (uint16_t)i;
@@ -79,7 +89,7 @@ static NOINLINE void read_slowly(struct lookup *lookup, struct probe *probe, siz
         give_default(lookup, i);
 }
 
-HOT_INLINE void visit(struct probe *probe, size_t i, void *context)
+HOT_INLINE void visit(const struct probe *probe, size_t i, void *context)
 {
     struct lookup *lookup = context;
     bool in_place = probe->found.row && !(probe->found.state & ENTRY_STAGED);
@@ -87,9 +97,9 @@ HOT_INLINE void visit(struct probe *probe, size_t i, void *context)
     if (likely(in_place))
         copy_out(lookup, probe->cells[0], i);
     if (unlikely(!in_place || !found_holds(probe->found)))
-        read_slowly(lookup, probe, i);
-    if (lookup->touches && probe->found.row)
-        row_touch(lookup->data, lookup->body, probe->keys, probe->found, lookup->step);
+        read_slowly(lookup, probe->keys, probe->found, i);
+    else if (lookup->touches)
+        touch(lookup, probe->keys, &probe->found);
 }
 
 /* 1 if this lookup takes the key's count to the threshold. */
@@ -109,7 +119,7 @@ static int count_exactly(struct edit *edit, const struct lookup *lookup, size_t 
         return 1;
     keyset_mark(lookup->data, edit->waiting, found.row,
                 tracking_mark(load_relaxed(&lookup->body->tracking.cuts)));
-    row_touch(lookup->data, lookup->body, edit->waiting, found, lookup->step);
+    touch(lookup, edit->waiting, &found);
     *count += count_of(lookup, i);
     return 0;
 }
@@ -130,7 +140,7 @@ static int admit(struct edit *edit, size_t i, struct found found, void *context)
         found = edit_add(edit, row, lookup->keys[i], lookup->step);
     }
     read_row(lookup, edit->keys, found, i);
-    row_touch(lookup->data, lookup->body, edit->keys, found, lookup->step);
+    touch(lookup, edit->keys, &found);
     return 0;
 }
 
@@ -138,9 +148,7 @@ int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
                  const shoal_lookup_options *options, float *rows)
 {
     struct lookup lookup = lookup_for(table);
-    const struct probing probing = {lookup.data, lookup.body, 1, .values = {lookup.value},
-                                    .for_marking =
-                                        !options->read_only && lookup.body->eviction.steps_to_live};
+    struct probing probing = {.data = lookup.data, .body = lookup.body};
     uint16_t absent[TABLE_BLOCK];
     int rc = 0;
 
@@ -148,6 +156,8 @@ int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
     lookup.touches = !options->read_only && lookup.body->eviction.steps_to_live;
     lookup.step = options->step;
     lookup.absent = absent;
+    probing.for_marking = lookup.touches;
+    probing_add(&probing, lookup.value);
     for (size_t first = 0; !rc && first < count; first += TABLE_BLOCK) {
         lookup.keys = keys + first;
         lookup.counts = options->counts ? options->counts + first : NULL;
@@ -193,7 +203,7 @@ int shoal_table_lookup(shoal_table *table, const int64_t *keys, size_t count,
     return rc;
 }
 
-HOT_INLINE void note_presence(struct probe *probe, size_t i, void *present)
+HOT_INLINE void note_presence(const struct probe *probe, size_t i, void *present)
 {
     ((bool *)present)[i] = probe->found.row;
 }

@@ -1,18 +1,15 @@
 /*
  * Finds a batch of keys with no lock. A key costs two cache misses in a row: its bucket, and then
  * its entry and values. So keys go through three stages in groups, and the misses of a group
- * overlap. A prefetch that misses the TLB holds up what follows it, so a group's are issued back to
- * back.
+ * overlap. The first two stages only guess, and the third checks the guess or searches properly.
  */
 #pragma once
 
+#include "ipc/numeric/prefetch.h"
 #include "ipc/store/table/layout.h"
 
 #define PROBE_GROUP 32
 #define PROBE_CELLS (1 + OPTIMIZER_MAX_SLOTS)
-
-/* The processor follows on by itself in a longer row. */
-#define PREFETCHED_BYTES (8 * CACHE_LINE)
 
 struct probe {
     struct keyset *keys;
@@ -28,68 +25,74 @@ struct probing {
     struct table_body *body;
     uint32_t value_count;
     uint32_t values[PROBE_CELLS];
-    bool for_write;
+    uint32_t reaches[PROBE_CELLS]; /* see prefetch_reach() */
     bool for_marking;
 };
 
-/* `found.row` is NO_ROW if the key is absent. */
-typedef void probe_visit(struct probe *probe, size_t i, void *context);
+HOT_INLINE void probing_add(struct probing *probing, uint32_t value)
+{
+    probing->values[probing->value_count] = value;
+    probing->reaches[probing->value_count++] = prefetch_reach(probing->body->formats[value].bytes);
+}
 
-HOT_INLINE void probe_start(const struct probing *probing, int64_t key, struct probe *probe)
+/* `found.row` is NO_ROW if the key is absent. */
+typedef void probe_visit(const struct probe *probe, size_t i, void *context);
+
+HOT_INLINE void probe_start(uint8_t *data, struct partition *partitions, uint32_t partition_count,
+                            int64_t key, struct probe *probe)
 {
     static const struct bucket empty;
-    uint32_t buckets;
+    uint64_t hash = key_hash(key);
+    struct keyset *keys = &partitions[partition_among(partition_count, hash)].keys;
+    uint32_t buckets = (uint32_t)load_acquire(&keys->index.shape); /* pairs with reshape() */
+    const struct bucket *bucket =
+        likely(buckets) ? bucket_at(data, &keys->index, home_bucket(hash, buckets)) : &empty;
 
-    probe->hash = key_hash(key);
-    probe->keys = &probing->body->partitions[partition_of(probing->body, probe->hash)].keys;
-    buckets = (uint32_t)load_acquire(&probe->keys->index.shape); /* pairs with reshape() */
-    probe->bucket = likely(buckets) ? bucket_at(probing->data, &probe->keys->index,
-                                                home_bucket(probe->hash, buckets))
-                                    : &empty;
+    probe->hash = hash;
+    probe->keys = keys;
+    probe->bucket = bucket;
+    prefetch_far(bucket);
 }
 
-HOT_INLINE void probe_aim(const struct probing *probing, struct probe *probe)
+/* Takes the first of `slots` for the key's, and asks for its memory. */
+HOT_INLINE void probe_aim(const struct probing *probing, struct probe *probe,
+                          const struct bucket *bucket, uint32_t slots)
 {
-    for (uint32_t n = 0; n < probing->value_count; n++)
-        probe->cells[n] =
-            value_at(probing->data, probe->keys, probing->values[n], probe->found.row);
-}
+    const struct keyset *keys = probe->keys;
+    uint32_t row = load_acquire(&bucket->rows[__builtin_ctz(slots)]); /* pairs with fill_slot() */
+    struct entry *entry = entry_at(probing->data, &keys->index, row);
 
-/* Takes the first slot with the key's tag, which is nearly always the right one. */
-HOT_INLINE void probe_guess(const struct probing *probing, struct probe *probe)
-{
-    uint32_t slots = slots_tagged(probe->bucket, hash_tag(probe->hash));
+    probe->found.row = row;
+    probe->found.entry = entry;
+    prefetch_far(entry);
+    for (uint32_t n = 0; n < probing->value_count; n++) {
+        void *cell = value_at(probing->data, keys, probing->values[n], row);
 
-    probe->found.row = NO_ROW;
-    if (likely(slots)) {
-        probe->found.row = load_acquire(&probe->bucket->rows[__builtin_ctz(slots)]); /* index.c */
-        probe->found.entry = entry_at(probing->data, &probe->keys->index, probe->found.row);
-        probe_aim(probing, probe);
-    } else {
-        /* Null, and harmless, unless the bucket spills. */
-        __builtin_prefetch(next_of(probing->data, &probe->keys->index, probe->bucket));
+        probe->cells[n] = cell;
+        prefetch_row(cell, probing->reaches[n]);
     }
+    if (unlikely(probing->for_marking))
+        prefetch_far(mark_at(probing->data, keys, row));
 }
 
-HOT_INLINE void prefetch_cells(const struct probing *probing, const struct probe *group,
-                               size_t count, uint32_t n)
+/* True if the key may be in a spill, which has been asked for, and is worth another guess. */
+HOT_INLINE bool probe_guess(const struct probing *probing, struct probe *probe)
 {
-    uint32_t bytes = probing->body->formats[probing->values[n]].bytes;
-    /* A cell that is no multiple of a line may begin anywhere in one. */
-    uint32_t reach = bytes % CACHE_LINE && CACHE_LINE % bytes ? bytes + CACHE_LINE - 1 : bytes;
+    const struct bucket *bucket = probe->bucket;
+    uint32_t slots = slots_tagged(bucket, hash_tag(probe->hash));
 
-    for (uint32_t offset = 0; offset < min_u64(reach, PREFETCHED_BYTES); offset += CACHE_LINE) {
-        uint32_t within = (uint32_t)min_u64(offset, bytes - 1);
-
-        for (const struct probe *probe = group; probe < group + count; probe++) {
-            if (!probe->found.row)
-                continue;
-            if (probing->for_write)
-                prefetch_for_write((const uint8_t *)probe->cells[n] + within);
-            else
-                __builtin_prefetch((const uint8_t *)probe->cells[n] + within);
-        }
+    if (unlikely(!slots)) {
+        probe->found.row = NO_ROW;
+        probe->bucket = next_of(probing->data, &probe->keys->index, bucket);
+        prefetch_far(probe->bucket);
+        return probe->bucket;
     }
+    /* One key in 40 shares its tag. If the guess is wrong, the search finds the other row cached.
+     */
+    do
+        probe_aim(probing, probe, bucket, slots);
+    while (unlikely(slots &= slots - 1));
+    return false;
 }
 
 HOT_INLINE void probe_confirm(const struct probing *probing, int64_t key, struct probe *probe)
@@ -97,45 +100,44 @@ HOT_INLINE void probe_confirm(const struct probing *probing, int64_t key, struct
     if (likely(probe->found.row && entry_matches(&probe->found, key) && found_holds(probe->found)))
         return;
     probe->found = index_find(probing->data, &probe->keys->index, key);
-    if (probe->found.row)
-        probe_aim(probing, probe);
+    for (uint32_t n = 0; probe->found.row && n < probing->value_count; n++)
+        probe->cells[n] =
+            value_at(probing->data, probe->keys, probing->values[n], probe->found.row);
+}
+
+/* How many keys the group that starts at `first` has. Before the first group, `first` wraps. */
+HOT_INLINE size_t group_size(size_t first, size_t count)
+{
+    return first < count ? min_u64(count - first, PROBE_GROUP) : 0;
 }
 
 HOT_INLINE void probe_each(const struct probing *probing, const int64_t *keys, size_t count,
                            probe_visit *visit, void *context)
 {
-    struct probe groups[3][PROBE_GROUP];
+    struct probe groups[3][PROBE_GROUP], *started = groups[0], *guessed = groups[1],
+                                         *visited = groups[2], *spare;
+    uint32_t partition_count = probing->body->partition_count, spilled = 0;
 
+    _Static_assert(PROBE_GROUP <= 32, "`spilled` has a bit for each key of a group");
     for (size_t lead = 0; lead < count + 2 * PROBE_GROUP; lead += PROBE_GROUP) {
-        struct probe *group = groups[lead / PROBE_GROUP % 3];
-        size_t first = lead, size = first < count ? min_u64(count - first, PROBE_GROUP) : 0;
+        size_t first = lead - 2 * PROBE_GROUP;
 
-        for (size_t i = 0; i < size; i++)
-            probe_start(probing, keys[first + i], &group[i]);
-        for (size_t i = 0; i < size; i++)
-            __builtin_prefetch(group[i].bucket);
-
-        group = groups[(lead / PROBE_GROUP + 1) % 3];
-        first = lead - 2 * PROBE_GROUP;
-        size = first < count ? min_u64(count - first, PROBE_GROUP) : 0;
-        for (size_t i = 0; i < size; i++) {
-            probe_confirm(probing, keys[first + i], &group[i]);
-            visit(&group[i], first + i, context);
+        for (size_t i = 0, size = group_size(lead, count); i < size; i++)
+            probe_start(probing->data, probing->body->partitions, partition_count, keys[lead + i],
+                        &started[i]);
+        for (; spilled; spilled &= spilled - 1)
+            probe_guess(probing, &visited[__builtin_ctz(spilled)]);
+        for (size_t i = 0, size = group_size(lead - PROBE_GROUP, count); i < size; i++)
+            if (probe_guess(probing, &guessed[i]))
+                spilled |= 1U << i;
+        for (size_t i = 0, size = group_size(first, count); i < size; i++) {
+            probe_confirm(probing, keys[first + i], &visited[i]);
+            visit(&visited[i], first + i, context);
         }
-
-        group = groups[(lead / PROBE_GROUP + 2) % 3];
-        first = lead - PROBE_GROUP;
-        size = first < count ? min_u64(count - first, PROBE_GROUP) : 0;
-        for (size_t i = 0; i < size; i++)
-            probe_guess(probing, &group[i]);
-        for (size_t i = 0; i < size; i++)
-            if (group[i].found.row)
-                __builtin_prefetch(group[i].found.entry);
-        for (uint32_t n = 0; n < probing->value_count; n++)
-            prefetch_cells(probing, group, size, n);
-        for (size_t i = 0; probing->for_marking && i < size; i++)
-            if (group[i].found.row)
-                __builtin_prefetch(mark_at(probing->data, group[i].keys, group[i].found.row));
+        spare = visited;
+        visited = guessed;
+        guessed = started;
+        started = spare;
     }
 }
 

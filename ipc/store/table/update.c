@@ -87,7 +87,7 @@ HOT_INLINE void enqueue(struct write *write, void *const *cells, size_t i)
         write->operands ? write->operands[i] : write->first_operand + i * write->format->width;
 }
 
-HOT_INLINE void visit(struct probe *probe, size_t i, void *context)
+HOT_INLINE void visit(const struct probe *probe, size_t i, void *context)
 {
     struct write *write = context;
     struct table_body *body = write->body;
@@ -164,13 +164,12 @@ static void write_init(struct write *write, const shoal_table *table)
 
 static int write_all(const shoal_table *table, struct write *write, size_t count)
 {
-    struct probing probing = {write->data, write->body, write->value_count, .for_write = true,
-                              .for_marking = write->mark};
+    struct probing probing = {write->data, write->body, .for_marking = write->mark};
     uint32_t mode = float_mode_enter();
     int rc = 0;
 
-    memcpy(probing.values, write->values, sizeof(probing.values));
-
+    for (uint32_t n = 0; n < write->value_count; n++)
+        probing_add(&probing, write->values[n]);
     for (size_t block; !rc && count; count -= block) {
         block = min_u64(count, TABLE_BLOCK);
         write->deferred_count = write->deferred_partitions = 0;
