@@ -190,18 +190,18 @@ int shoal_group_allreduce_tensor(shoal_group *group, shoal_tensor tensor, shoal_
 {
     struct arguments arguments = {
         .operation = OP_ALLREDUCE, .reduces = true, .reduction = reduction};
-    shoal_tensor_info info;
+    const struct heap *heap;
     hold_ref ref;
     int rc = object_enter(group);
 
     if (unlikely(rc < 0))
         return rc;
-    if (unlikely(tensor_ref(group->object.heap, tensor, &ref) ||
-                 shoal_tensor_describe(tensor, &info)))
+    heap = group->object.heap;
+    if (unlikely(tensor_ref(heap, tensor, &ref)))
         return refuse_tensor(group, tensor, timeout);
-    arguments.input = arguments.output = info.data;
-    arguments.dtype = info.dtype;
-    arguments.count = info.bytes >> __builtin_ctzl(shoal_dtype_size(info.dtype));
+    arguments.input = arguments.output = hold_data(heap, ref);
+    arguments.dtype = load_relaxed(&descriptor_of(heap, ref)->dtype);
+    arguments.count = tensor_bytes(heap, ref) >> __builtin_ctzl(shoal_dtype_size(arguments.dtype));
     return run_entered(group, arguments, ref, timeout);
 }
 

@@ -17,6 +17,7 @@ struct fold {
     size_t count;
     uint8_t *output; /* apart from the sources, or one of them */
     bool write_back; /* the output is one of the sources, and all the others get the result too */
+    const uint8_t *upcoming; /* NULL, or memory as long as a source, to be fetched meanwhile */
 };
 
 /* Does as many elements as suit it, from the first on, and returns their number. */

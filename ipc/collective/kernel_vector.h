@@ -7,6 +7,7 @@
 #pragma once
 
 #include "ipc/collective/kernel.h"
+#include "ipc/numeric/prefetch.h"
 #include "ipc/numeric/vector.h"
 
 #ifdef VECTOR_BYTES
@@ -49,14 +50,19 @@ VECTOR_INLINE vector vector_divide(shoal_dtype dtype, vector total, uint32_t div
 }
 
 /* Sources lie in other cores' caches, whence the processor does not fetch far enough ahead. */
-#define READ_AHEAD (2 * KiB)
+#define READ_AHEAD (6 * KiB)
+#define WRITE_AHEAD KiB
 
-VECTOR_INLINE void read_ahead(struct fold fold, const uint8_t *source, size_t offset)
+/* It stops at `last`, since another rank may be writing what lies beyond. */
+VECTOR_INLINE void look_ahead(struct fold fold, size_t offset, size_t last)
 {
-    if (fold.write_back && source != fold.output)
-        prefetch_for_write(source + offset);
-    else
-        __builtin_prefetch(source + offset);
+    for (uint32_t s = 0; s < fold.source_count; s++) {
+        prefetch_far(fold.sources[s] + min_u64(offset + READ_AHEAD, last));
+        if (fold.write_back)
+            prefetch_for_write(fold.sources[s] + min_u64(offset + WRITE_AHEAD, last));
+    }
+    if (fold.upcoming)
+        prefetch_far(fold.upcoming + offset);
 }
 
 /* `fold` is a copy, which the stores cannot be suspected of changing. */
@@ -69,17 +75,12 @@ VECTOR_INLINE size_t fold_loop(struct fold fold, shoal_dtype from, shoal_dtype t
 
     for (size_t i = 0; i < end; i += lanes) {
         size_t offset = i * reducible_size(from);
-        /* What lies past the end, another rank may be writing. */
-        size_t ahead = min_u64(offset + READ_AHEAD, (end - 1) * reducible_size(from));
         vector total = vector_load(first + offset, from);
 
-        read_ahead(fold, first, ahead);
-        for (uint32_t s = 1; s < fold.source_count; s++) {
-            vector next = vector_load(fold.sources[s] + offset, from);
-
-            read_ahead(fold, fold.sources[s], ahead);
-            total = vector_combine(from, reduction, total, next);
-        }
+        look_ahead(fold, offset, (end - 1) * reducible_size(from));
+        for (uint32_t s = 1; s < fold.source_count; s++)
+            total =
+                vector_combine(from, reduction, total, vector_load(fold.sources[s] + offset, from));
         if (reduction == SHOAL_MEAN)
             total = vector_divide(from, total, fold.divisor);
         if (fold.write_back)
@@ -159,7 +160,7 @@ VECTOR_INLINE size_t fold_vectors(const struct fold *fold)
 
     for (uint32_t s = 0; s < fold->source_count; s++)
         for (size_t offset = 0; offset < start; offset += CACHE_LINE)
-            read_ahead(*fold, fold->sources[s], offset);
+            prefetch_far(fold->sources[s] + offset);
     if (is_bitwise(fold->reduction))
         return fold_bits(*fold);
     switch (fold->from == SHOAL_FLOAT32 ? fold->to : fold->from) {

@@ -169,7 +169,8 @@ static void reduce_partials(shoal_group *group, struct share share, uint8_t *out
     fold_run(group->isa, &fold);
 }
 
-HOT_INLINE void reduce(shoal_group *group, struct share share, uint8_t *output)
+HOT_INLINE void reduce(shoal_group *group, struct share share, const uint8_t *upcoming,
+                       uint8_t *output)
 {
     struct fold fold = fold_for(group, share, output);
 
@@ -177,6 +178,7 @@ HOT_INLINE void reduce(shoal_group *group, struct share share, uint8_t *output)
         reduce_partials(group, share, output);
         return;
     }
+    fold.upcoming = upcoming;
     for (uint32_t rank = 0; rank < group->size; rank++)
         group->sources[rank] = input_of(group, rank, share);
     fold_run(group->isa, &fold);
@@ -206,6 +208,16 @@ static void condense(shoal_group *group, uint64_t piece)
                     partial_of(group, node, index, group->round + 1));
 }
 
+/* What stage() copies next. Fetching it from memory overlaps with fetching from the other cores. */
+HOT_INLINE const uint8_t *next_to_stage(const shoal_group *group, uint64_t piece)
+{
+    const struct call *call = &group->call;
+
+    if (call->path != PATH_STAGED || call->input_blocks > 1 || piece + 1 == call->pieces)
+        return NULL;
+    return call->input + share_of(group, piece + 1, 0).start;
+}
+
 HOT_INLINE void deliver_whole(shoal_group *group, uint64_t piece)
 {
     const struct call *call = &group->call;
@@ -213,7 +225,7 @@ HOT_INLINE void deliver_whole(shoal_group *group, uint64_t piece)
     uint8_t *output = call->output + share.start;
 
     if (call->signature.reduction)
-        reduce(group, share, output);
+        reduce(group, share, next_to_stage(group, piece), output);
     else if (call->output_blocks == 1)
         copy(output, input_of(group, call->signature.root, share), share.bytes);
     else
@@ -238,7 +250,7 @@ static void deliver_slice(shoal_group *group, uint64_t piece)
     struct share share = share_of(group, piece, group->rank);
     uint8_t *result = stage_of(group, group->rank, group->round + 1)->result;
 
-    reduce(group, share, call->output ? call->output + share.start : result);
+    reduce(group, share, NULL, call->output ? call->output + share.start : result);
     if (call->output && call->signature.operation == OP_ALLREDUCE && !results_in_output(call))
         memcpy(result, call->output + share.start, share.bytes);
 }
@@ -262,13 +274,10 @@ static void collect(shoal_group *group, uint64_t piece)
 static void run_phases(shoal_group *group, uint64_t piece)
 {
     const struct call *call = &group->call;
+    const uint64_t newest = piece;
 
     /* Until the pipeline is full, `piece` wraps, and is then no less than `pieces`. */
-    if (call->path == PATH_STAGED) {
-        if (piece < call->pieces && call->input)
-            stage(group, piece);
-        piece--;
-    }
+    piece -= call->path == PATH_STAGED;
     if (call->by_node) {
         if (piece < call->pieces)
             condense(group, piece);
@@ -281,6 +290,8 @@ static void run_phases(shoal_group *group, uint64_t piece)
     piece--;
     if (piece < call->pieces && call->sliced && call->output)
         collect(group, piece);
+    if (call->path == PATH_STAGED && newest < call->pieces && call->input)
+        stage(group, newest);
 }
 
 static bool lies_in_arena(const struct heap *heap, const uint8_t *buffer, uint64_t bytes)
@@ -305,19 +316,28 @@ static struct offer make_offer(const shoal_group *group)
                           true};
 }
 
+/*
+ * The path for buffers in the domain that nobody holds for the reader. Those of a dead rank may
+ * have gone back to the system, and reading them again from a full tmpfs would raise SIGBUS.
+ */
+static enum path unheld_path(const shoal_group *group)
+{
+    return group->object.domain->file_backed ? PATH_STAGED : PATH_DIRECT;
+}
+
 /* Every rank comes to the same choice, since it sees the same offers. */
 static void choose_path(shoal_group *group)
 {
     struct call *call = &group->call;
 
     call->by_node = reduces_by_node(group);
-    call->path = call->by_node ? PATH_DIRECT : PATH_SHARED;
+    call->path = call->by_node ? unheld_path(group) : PATH_SHARED;
     for (uint32_t rank = 0; rank < group->size; rank++) {
         group->offers[rank] = message_of(group, rank, group->round)->offer;
         if (!group->offers[rank].in_arena)
             call->path = PATH_STAGED;
         else if (!group->offers[rank].tensor && call->path == PATH_SHARED)
-            call->path = PATH_DIRECT;
+            call->path = unheld_path(group);
     }
 }
 
@@ -325,13 +345,15 @@ static void plan_pieces(shoal_group *group)
 {
     struct call *call = &group->call;
     uint64_t piece_bytes;
+    uint32_t parts;
 
-    /* Two ranks read as much unsliced, but only copies are safe from being overwritten meanwhile.
-     */
+    /* Two ranks read as much unsliced, but only copies are safe from being overwritten. */
     call->sliced = call->signature.reduction && call->input_blocks == 1 &&
                    group->size > (call->path == PATH_STAGED ? 2 : 1);
 
-    call->stride = STAGE_BYTES / share_count(group) / (call->by_node ? widened(call, 1) : 1);
+    /* An unsliced reduction has two pieces of its input in the cache, beside the stages. */
+    parts = (uint32_t)max_u64(share_count(group), call->signature.reduction ? 2 : 1);
+    call->stride = STAGE_BYTES / parts / (call->by_node ? widened(call, 1) : 1);
     call->stride -= call->stride % CACHE_LINE;
     if (call->sliced)
         call->stride = min_u64(call->stride, align_up(call->block / group->size, CACHE_LINE));
@@ -388,7 +410,7 @@ static void reduce_for_all(shoal_group *group)
     fold_run(group->isa, &fold);
 }
 
-/* If some rank cannot hold the tensors, the call starts over as a direct one. */
+/* If some rank cannot hold the tensors, the call starts over as a plain one. */
 static void advance_shared(shoal_group *group)
 {
     struct call *call = &group->call;
@@ -400,7 +422,7 @@ static void advance_shared(shoal_group *group)
         if (all_are_holding(group)) {
             reduce_for_all(group);
         } else {
-            call->path = PATH_DIRECT;
+            call->path = unheld_path(group);
             call->rounds_done = 1;
         }
         transfer_release_holds(group);

@@ -195,10 +195,10 @@ static inline void model_reduction(const struct job *job, int size, size_t offse
     bool mean = job->reduction == SHOAL_MEAN;
     const uint32_t *localities = mean && is_integer(job->dtype) ? NULL : job->localities;
     struct fold within = {members,    0,          size,   job->reduction, job->dtype,
-                          job->dtype, job->count, result, false};
+                          job->dtype, job->count, result, false,          NULL};
     struct fold across = {
         nodes,      0,          size,   job->reduction, accumulator_of(job->dtype),
-        job->dtype, job->count, result, false};
+        job->dtype, job->count, result, false,          NULL};
     unsigned seen = 0;
 
     for (int lowest = 0; lowest < size; lowest++) {

@@ -19,7 +19,7 @@ static void fold_elements(shoal_dtype from, shoal_dtype to, shoal_reduction redu
     for (uint32_t i = 0; i < count; i++)
         sources[i] = (const uint8_t *)elements + i * reducible_size(from);
     fold_run(ISA_SCALAR,
-             &(struct fold){sources, count, count, reduction, from, to, 1, result, false});
+             &(struct fold){sources, count, count, reduction, from, to, 1, result, false, NULL});
 }
 
 #define assert_folds(type, dtype, reduction, expected, ...)                              \
@@ -224,7 +224,7 @@ static void compare_with_scalar(enum isa isa)
             for (uint32_t n = 1; n <= MOST_SOURCES; n++)
                 for (size_t c = 0; c < ARRAY_SIZE(counts); c++)
                     compare_fold(isa, (struct fold){sources, n, n, reduction, pairs[p][0],
-                                                    pairs[p][1], counts[c], NULL, false});
+                                                    pairs[p][1], counts[c], NULL, false, NULL});
     }
 }
 

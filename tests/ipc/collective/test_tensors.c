@@ -133,13 +133,13 @@ static void a_released_tensor_is_not_reused_while_another_rank_writes(void **sta
     }
 }
 
-static void a_tensor_that_can_have_no_more_holds_is_reduced_all_the_same(void **state)
+static void reduce_with_no_more_holds(shoal_domain *domain, enum path path)
 {
     static shoal_tensor handles[SHOAL_MAX_HOLDS];
     const struct job job = sum_of(LARGE, true);
     size_t count = 0;
 
-    pair_open(*state, &job);
+    pair_open(domain, &job);
     while (count < SHOAL_MAX_HOLDS && !shoal_tensor_retain(pair[0].tensor, &handles[count]))
         count++;
     for (int turn = 0; pair[0].status == SHOAL_TIMED_OUT || pair[1].status == SHOAL_TIMED_OUT;
@@ -149,11 +149,43 @@ static void a_tensor_that_can_have_no_more_holds_is_reduced_all_the_same(void **
         assert_ok(shoal_tensor_release(handles[--count]));
     for (int r = 0; r < 2; r++) {
         assert_ok(pair[r].status);
-        assert_int_equal(pair[r].group->call.path, PATH_DIRECT);
+        assert_int_equal(pair[r].group->call.path, path);
         assert_reduced(&job, 2, pair[r].tensor);
         assert_ok(shoal_tensor_release(pair[r].tensor));
         shoal_group_close(pair[r].group);
     }
+}
+
+static void a_tensor_that_can_have_no_more_holds_is_reduced_all_the_same(void **state)
+{
+    reduce_with_no_more_holds(*state, PATH_DIRECT);
+}
+
+/* It may have been given back, and a full tmpfs would answer with SIGBUS. */
+static void in_a_file_no_rank_reads_memory_that_it_does_not_hold(void **state)
+{
+    const struct job job = sum_of(LARGE, true);
+    shoal_domain *domain;
+
+    (void)state;
+    assert_ok(shoal_domain_open(sandbox_path("domain"), NULL, &domain));
+    reduce_with_no_more_holds(domain, PATH_STAGED);
+    pair_open(domain, &job);
+    for (int r = 0; pair[0].status || pair[1].status; r ^= 1) {
+        void *data = shoal_tensor_data(pair[r].tensor);
+
+        if (pair[r].status)
+            pair[r].status = shoal_group_allreduce(pair[r].group, data, LARGE, SHOAL_FLOAT32,
+                                                   SHOAL_SUM, 0, data);
+        assert_that(!pair[r].status || pair[r].status == SHOAL_TIMED_OUT);
+    }
+    for (int r = 0; r < 2; r++) {
+        assert_int_equal(pair[r].group->call.path, PATH_STAGED);
+        assert_reduced(&job, 2, pair[r].tensor);
+        assert_ok(shoal_tensor_release(pair[r].tensor));
+        shoal_group_close(pair[r].group);
+    }
+    shoal_domain_close(domain);
 }
 
 int main(void)
@@ -163,6 +195,7 @@ int main(void)
         domain_test(it_meets_a_plain_allreduce_and_refuses_a_stale_tensor),
         domain_test(a_released_tensor_is_not_reused_while_another_rank_writes),
         domain_test(a_tensor_that_can_have_no_more_holds_is_reduced_all_the_same),
+        sandbox_test(in_a_file_no_rank_reads_memory_that_it_does_not_hold),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
