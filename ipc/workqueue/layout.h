@@ -57,6 +57,7 @@ struct workqueue_header {
     /* Where the cursor goes on after the last epoch. Only a restore puts it past `total`. */
     _Atomic uint64_t first_appended;
     _Atomic shoal_peer restorer;
+    _Atomic uint32_t revivals; /* rises after an item that was set aside has been released */
 
     /* Swapped as a pair. */
     alignas(LINE_PAIR) _Atomic uint64_t cursor;

@@ -4,6 +4,9 @@
 
 #include "alloc/check.h"
 
+/* So many torn reads in a row mean a damaged cell, which must not hold the checker up for ever. */
+#define MOST_MISFITS 1000
+
 struct front front_read(const struct workqueue_header *header)
 {
     for (;;) {
@@ -17,18 +20,31 @@ struct front front_read(const struct workqueue_header *header)
     }
 }
 
+/*
+ * A lease that boards a message and turns back has its old control word again, so that alone does
+ * not show that `extra` goes with it. But only a hold has upper bits.
+ */
+static bool extra_fits(const struct lease_view *lease)
+{
+    enum lease_state state = control_state(lease->control);
+
+    return state < LEASE_HELD || (state == LEASE_RIDING) == (ref_number(lease->extra) != 0);
+}
+
 struct lease_view lease_read(const struct workqueue_header *header, uint32_t index)
 {
     const struct lease_cell *cell = &header->cells[index];
     struct lease_view lease = {.index = index};
 
-    do {
+    for (int misfits = 0;;) {
         lease.control = atomic_load(&cell->control);
         /* Pairs with the claimer's stores, so that a later life's are not taken for this one's. */
         lease.extra = load_acquire(&cell->extra);
         lease.position = load_acquire(&cell->position);
-    } while (load_relaxed(&cell->control) != lease.control);
-    return lease;
+        if (load_relaxed(&cell->control) == lease.control &&
+            (likely(extra_fits(&lease)) || ++misfits == MOST_MISFITS))
+            return lease;
+    }
 }
 
 bool lease_move(struct workqueue_header *header, struct lease_view *lease, shoal_peer peer,
@@ -52,11 +68,14 @@ void leases_announce_return(struct workqueue_header *header)
 
 bool lease_return(struct workqueue_header *header, struct lease_view *lease)
 {
-    uint32_t attempts = control_state(lease->control) == LEASE_ASIDE ? 0 : lease_attempts(lease);
+    bool revives = control_state(lease->control) == LEASE_ASIDE;
+    uint32_t attempts = revives ? 0 : lease_attempts(lease);
     bool spent = header->config.max_attempts && attempts >= header->config.max_attempts;
 
     if (!lease_move(header, lease, 0, spent ? LEASE_ASIDE : LEASE_RETURNED, attempts))
         return false;
+    if (revives)
+        atomic_fetch_add(&header->revivals, 1);
     leases_announce_return(header);
     return true;
 }
@@ -298,6 +317,7 @@ void leases_recover(const struct object *queue, shoal_peer dead)
             return_if_lost(queue, &lease);
     }
     /* It may have died between returning a lease and saying so. */
+    atomic_fetch_add(&header->revivals, 1);
     leases_announce_return(header);
 }
 

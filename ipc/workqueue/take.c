@@ -14,42 +14,26 @@
 #define FIRST_PAUSES 64
 #define MOST_PAUSES 8192
 
-static bool has_returns(const struct workqueue_header *header)
-{
-    return atomic_load(&header->returns) != load_relaxed(&header->returns_seen);
-}
-
 /* The oldest first, since a window may be waiting for it. */
 static NOINLINE bool take_returned(shoal_workqueue *queue, enum take_for purpose,
                                    struct lease_view *taken)
 {
     struct workqueue_header *header = queue->object.body;
 
-    for (;;) {
-        uint64_t returns = atomic_load(&header->returns);
-        uint32_t attempts;
+    while (returned_next(&queue->returned, header, taken)) {
+        uint32_t attempts = (uint32_t)min_u64(taken->extra + purpose, PEER_MASK);
 
-        taken->position = UINT64_MAX;
-        for (uint32_t index = 0, used = leases_used(header); index < used; index++) {
-            struct lease_view lease = lease_read(header, index);
-
-            if (control_state(lease.control) == LEASE_RETURNED && lease.position < taken->position)
-                *taken = lease;
-        }
-        if (taken->position == UINT64_MAX) {
-            atomic_store(&header->returns_seen, returns);
-            return false;
-        }
-        attempts = (uint32_t)min_u64(taken->extra + purpose, PEER_MASK);
         if (lease_move(header, taken, queue->object.heap->self, LEASE_HELD,
                        purpose == TAKE_AHEAD ? attempts | ATTEMPTS_ENDED : attempts))
             return true;
     }
+    return false;
 }
 
-static uint64_t floor_word(struct cursor cursor, uint64_t position)
+/* Counts what can take the oldest unacknowledged position back, in a floor's upper bits. */
+HOT_INLINE uint64_t setbacks(const struct workqueue_header *header, struct cursor cursor)
 {
-    return cursor.stamp >> POSITION_BITS << POSITION_BITS | position;
+    return ((cursor.stamp >> POSITION_BITS) + atomic_load(&header->revivals)) << POSITION_BITS;
 }
 
 HOT_INLINE bool in_window(shoal_workqueue *queue, struct cursor cursor)
@@ -57,18 +41,18 @@ HOT_INLINE bool in_window(shoal_workqueue *queue, struct cursor cursor)
     uint32_t window = config_of(&queue->object)->window;
     uint64_t floor = load_relaxed(&queue->floor);
     struct lease_survey survey;
-    uint64_t next = cursor.position;
+    uint64_t next = cursor.position, tag;
 
     if (!window)
         return true;
     if (next >= config_of(&queue->object)->total)
         next = cursor_head(queue->object.body, cursor);
-    if (floor == floor_word(cursor, floor & POSITION_MASK) &&
-        next < (floor & POSITION_MASK) + window)
+    tag = setbacks(queue->object.body, cursor);
+    if ((floor & ~POSITION_MASK) == tag && next < (floor & POSITION_MASK) + window)
         return true;
     survey = leases_survey(&queue->object);
     /* If a restore came in between, the swap that this permits will fail. */
-    store_relaxed(&queue->floor, floor_word(cursor, survey.oldest));
+    store_relaxed(&queue->floor, tag | survey.oldest);
     return next < survey.oldest + window;
 }
 

@@ -135,10 +135,10 @@ static int attach(void *handle, const struct opening *opening)
     rc =
         object_open(opening->domain, &workqueue_kind, opening->name, options->mode, &queue->object);
     if (!rc)
-        return compare(&queue->object, options);
-    if (rc == OBJECT_CLAIMED && !(rc = workqueue_build(&queue->object, options)))
+        rc = compare(&queue->object, options);
+    else if (rc == OBJECT_CLAIMED && !(rc = workqueue_build(&queue->object, options)))
         object_publish(&queue->object);
-    return rc;
+    return rc ? rc : returned_init(&queue->returned, config_of(&queue->object));
 }
 
 static void close_handle(void *handle)
@@ -157,8 +157,10 @@ int shoal_workqueue_open(shoal_domain *domain, const char *name,
 
 void shoal_workqueue_close(shoal_workqueue *queue)
 {
-    if (queue)
-        object_close(&queue->object);
+    if (!queue)
+        return;
+    object_close(&queue->object);
+    returned_free(&queue->returned);
     free(queue);
 }
 
@@ -208,9 +210,12 @@ static int recover(const struct object *queue, shoal_peer dead)
     return 0;
 }
 
-/* After this, every region that `config` describes can be read. */
-static bool is_sound(const struct object *queue, const struct workqueue_config *config)
+/* Copies the config, for observers. If true, every region that it describes can be read. */
+static bool read_config(const struct object *queue, struct workqueue_config *config)
 {
+    if (queue->size < sizeof(struct workqueue_header))
+        return false;
+    *config = *config_of(queue);
     return config->append_capacity <= SHOAL_MAX_APPEND_CAPACITY &&
            config->append_size <= SHOAL_MAX_APPEND_SIZE && config->work_count <= queue->size &&
            config->work_bytes <= queue->size && config->prefix_size <= queue->size &&
@@ -223,11 +228,9 @@ static bool is_sound(const struct object *queue, const struct workqueue_config *
 
 static void check(const struct object *queue, struct checker *checker)
 {
-    struct workqueue_config config = {0};
+    struct workqueue_config config;
 
-    if (queue->size >= sizeof(struct workqueue_header))
-        config = *config_of(queue);
-    if (!is_sound(queue, &config)) {
+    if (!read_config(queue, &config)) {
         check_fail(checker, queue->id.generation, "work queue '%s' has a damaged header",
                    queue->name);
         return;
@@ -255,13 +258,11 @@ static void describe_time_left(const struct workqueue_header *header,
 
 static void describe(const struct object *queue, struct description *out)
 {
-    struct workqueue_config config = {0};
+    struct workqueue_config config;
     struct lease_survey survey;
     shoal_workqueue_info info;
 
-    if (queue->size >= sizeof(struct workqueue_header))
-        config = *config_of(queue);
-    if (!is_sound(queue, &config))
+    if (!read_config(queue, &config))
         return;
     survey = leases_peek(queue, &config, front_read(queue->body));
     info = summarise(&config, survey, appended_peek_tail(queue->body, &config, survey.front));

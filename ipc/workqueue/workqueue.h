@@ -1,7 +1,7 @@
 /* The handle, and what the work queue's files need from each other to serve it. */
 #pragma once
 
-#include "ipc/workqueue/leases.h"
+#include "ipc/workqueue/returned.h"
 
 /* From one step of a loop: the queue has moved on. */
 #define TRY_AGAIN 1
@@ -13,11 +13,12 @@ struct shoal_workqueue {
     /* Hints, which threads may overwrite for each other. */
     _Atomic uint32_t next_cell;
     _Atomic uint32_t takes;
-    _Atomic uint64_t floor; /* {restores:16, a position before which all is acknowledged:48} */
+    _Atomic uint64_t floor; /* {setbacks:16, a position before which all is acknowledged:48} */
     _Atomic uint64_t last_probe;
     _Atomic uint64_t last_writer_probe;
     _Atomic uint64_t last_glance;
     _Atomic uint64_t cursor_at_glance;
+    struct returned returned;
 };
 
 /* The value is what the take adds to the item's attempts. */

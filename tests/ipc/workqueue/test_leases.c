@@ -1,6 +1,8 @@
 /* Leases inside one process: finishing them, bursts, the window, attempts and prefetching. */
 #include "tests/ipc/workqueue/fixture.h"
 
+#include "ipc/workqueue/workqueue.h"
+
 static void returned_work_comes_first_and_oldest_first(void **state)
 {
     shoal_workqueue *queue = open_queue(*state, .count = 5);
@@ -20,6 +22,89 @@ static void returned_work_comes_first_and_oldest_first(void **state)
     assert_status(shoal_workqueue_take(queue, SHOAL_FOREVER, &again), SHOAL_DRAINED);
     ack(queue, leases[1]);
     assert_status(poll_queue(queue), SHOAL_END);
+    shoal_workqueue_close(queue);
+}
+
+/* Two handles take in turn, so that each one's list of the returned is half stale. */
+static void the_most_leases_come_back_in_order(void **state)
+{
+    static shoal_lease leases[SHOAL_MAX_LEASES];
+    const uint64_t count = SHOAL_MAX_LEASES;
+    shoal_workqueue *first = open_queue(*state, .count = count, .max_leases = count);
+    shoal_workqueue *second = open_queue(*state, .mode = SHOAL_JOIN);
+
+    for (uint64_t i = 0; i < count; i++)
+        leases[i] = take(first);
+    assert_ok(shoal_workqueue_release_burst(first, leases + 1, count - 1));
+    for (uint64_t i = 1; i < count; i++) {
+        assert_int_equal(take(i % 2 ? first : second).item, i);
+        if (i == count / 2) {
+            release(first, leases[0]);
+            assert_int_equal(take(second).item, 0);
+        }
+    }
+    assert_status(poll_queue(first), SHOAL_DRAINED);
+    shoal_workqueue_close(first);
+    shoal_workqueue_close(second);
+}
+
+static void the_oldest_comes_first_whichever_cell_it_is_in(void **state)
+{
+    enum {
+        LEASES = 200,
+        ITEMS = 2000
+    };
+    shoal_workqueue *queue = open_queue(*state, .count = ITEMS, .max_leases = LEASES);
+    shoal_lease leases[LEASES];
+    uint64_t seed = 1, last = 0;
+
+    for (uint64_t i = 0; i < ITEMS; i++) {
+        uint64_t which = i < LEASES ? i : random_below(&seed, LEASES);
+
+        if (i >= LEASES)
+            ack(queue, leases[which]);
+        leases[which] = take(queue);
+    }
+    assert_ok(shoal_workqueue_release_burst(queue, leases, LEASES));
+    for (int i = 0; i < LEASES; i++) {
+        uint64_t item;
+
+        queue->returned.in_use = i % 7 == 3; /* as if by another thread */
+        item = take(queue).item;
+        assert_that(!i || item > last);
+        last = item;
+    }
+    shoal_workqueue_close(queue);
+}
+
+/* The two swaps of ride.c, with nothing in between. */
+static void board_and_turn_back(void *turn)
+{
+    struct lease_cell *cell = ((struct workqueue_header *)join_queue()->object.body)->cells;
+    const uint64_t held = cell->control, message = make_ref(2, 77);
+    const uint64_t riding = lease_control(control_ticket(held), 1, LEASE_RIDING);
+
+    turn_pass(turn, 1);
+    while (cas128(&cell->control, held, 1, riding, message))
+        cas128(&cell->control, riding, message, held, 1);
+}
+
+static void a_lease_that_turns_back_is_never_read_half_way(void **state)
+{
+    shoal_workqueue *queue = open_queue(*state, .count = 2);
+    turn_t *started = shared_memory(sizeof(*started));
+    pid_t child;
+
+    take(queue);
+    take(queue);
+    child = child_start(board_and_turn_back, started);
+    turn_await(started, 1);
+    for (int i = 0; i < 1000000; i++) {
+        struct lease_view lease = lease_read(queue->object.body, 0);
+
+        assert_that(lease_attempts(&lease) == 1);
+    }
+    child_kill(child);
     shoal_workqueue_close(queue);
 }
 
@@ -144,6 +229,23 @@ static void a_poisonous_item_is_set_aside(void **state)
     shoal_workqueue_close(queue);
 }
 
+static void an_item_that_is_tried_again_takes_the_window_back(void **state)
+{
+    shoal_workqueue *queue = open_queue(*state, .count = 6, .max_attempts = 1, .window = 2);
+    shoal_lease lease;
+
+    release(queue, take(queue));
+    ack(queue, take(queue));
+    ack(queue, take(queue));
+    release(queue, only_set_aside(queue));
+    lease = take(queue);
+    assert_int_equal(lease.item, 0);
+    assert_status(poll_queue(queue), SHOAL_EMPTY);
+    ack(queue, lease);
+    assert_yields(queue, "3 4 5", SHOAL_END);
+    shoal_workqueue_close(queue);
+}
+
 static void too_much_poison_is_an_error_that_loses_nothing(void **state)
 {
     shoal_workqueue *queue = open_queue(*state, .count = 4099, .max_attempts = 1, .max_leases = 2);
@@ -229,11 +331,15 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         domain_test(returned_work_comes_first_and_oldest_first),
+        domain_test(the_most_leases_come_back_in_order),
+        domain_test(the_oldest_comes_first_whichever_cell_it_is_in),
+        domain_test(a_lease_that_turns_back_is_never_read_half_way),
         domain_test(a_lease_from_elsewhere_is_refused),
         domain_test(a_long_lease_delays_nobody),
         domain_test(a_window_follows_the_oldest_lease),
         domain_test(bursts_move_as_many_as_they_can),
         domain_test(a_poisonous_item_is_set_aside),
+        domain_test(an_item_that_is_tried_again_takes_the_window_back),
         domain_test(too_much_poison_is_an_error_that_loses_nothing),
         domain_test(poison_in_a_burst_takes_no_others_with_it),
         domain_test(a_prefetcher_shows_what_comes_next),
