@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define NOBODY 65534
@@ -76,19 +77,37 @@ void confine_pids(void (*body)(void *argument), void *argument)
     child_join(child_start(call_with_own_proc, &(struct call){body, argument}));
 }
 
+static void install_filter(struct sock_filter *rules, unsigned short count)
+{
+    need(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+             !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){count, rules}),
+         "seccomp");
+}
+
 void confine_refuse(long call, int number)
 {
-    struct sock_filter filter[] = {
+    struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (unsigned)call, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (unsigned)number),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    struct sock_fprog program = {sizeof(filter) / sizeof(*filter), filter};
 
-    need(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-             !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program),
-         "seccomp");
+    install_filter(rules, sizeof(rules) / sizeof(*rules));
+}
+
+/* The clock is allowed because on some hosts it is not in the vDSO. */
+void confine_from_kernel(void)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clock_gettime, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+
+    install_filter(rules, sizeof(rules) / sizeof(*rules));
 }
 
 void confine_to_nobody(void)

@@ -1,14 +1,12 @@
 /* Bad arguments, disagreements, and calls that are cut short and repeated. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 #include "tests/ipc/collective/ranks.h"
+#include "tests/support/confine.h"
 
 #define JOB(name, ...)                      \
     {                                       \
@@ -292,22 +290,6 @@ static void buffers_that_were_given_up_are_neither_written_nor_believed(void **s
         shoal_group_close(pair.ranks[r].group);
 }
 
-/* The clock is allowed because on some hosts it is not in the vDSO. */
-static void forbid_system_calls(void)
-{
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clock_gettime, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-
-    assert_that(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    assert_that(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-                       &(struct sock_fprog){ARRAY_SIZE(rules), rules}));
-}
-
 static void run_without_the_kernel(void *argument)
 {
     static const size_t counts[] = {TINY, SMALL, LARGE};
@@ -315,7 +297,7 @@ static void run_without_the_kernel(void *argument)
 
     (void)argument;
     pair_open(&pair, join_test_domain());
-    forbid_system_calls();
+    confine_from_kernel();
     for (size_t i = 0; i < 2 * ARRAY_SIZE(counts); i++) {
         pair_prepare(&pair, sum_of(counts[i / 2], i % 2));
         for (int turn = 0; pair_poll(&pair, turn % 2) || pair_poll(&pair, 1 - turn % 2); turn++)
