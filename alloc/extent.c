@@ -181,7 +181,8 @@ int extent_back(struct heap *heap, struct extent extent)
     if ((rc = segment_check_room(heap->domain, missing)))
         return rc;
     /* The policy must come before the pages: the kernel does not move those that exist. */
-    if (!numa_apply(heap->data + extent.first * UNIT_SIZE, extent.count * UNIT_SIZE, place))
+    if (!segment_place(heap->domain, offset_of_unit(heap, extent.first), extent.count * UNIT_SIZE,
+                       place))
         flags |= UNIT_UNPLACED;
     for (uint32_t i = 0; i < extent.count; i++) {
         if (is_backed(&units[i]))

@@ -11,6 +11,10 @@
 #include "shm/peer.h"
 #include "shm/segment.h"
 
+#ifndef MFD_NOEXEC_SEAL
+#define MFD_NOEXEC_SEAL 8U
+#endif
+
 #define NOBODY_THERE 3
 
 void attach_drop_name(shoal_domain *domain)
@@ -43,7 +47,7 @@ static int reach(shoal_domain *domain, int name_fd)
 
     domain->fd = namefile_reach(domain, name_fd);
     if (domain->fd < 0)
-        return errno == EMFILE || errno == ENFILE || domain->file_backed
+        return errno != ESRCH
                    ? fail_errno(errno, "domain '%s': cannot open it through /proc", domain->name)
                    : NOBODY_THERE;
     rc = segment_attach(domain);
@@ -71,10 +75,13 @@ static int open_memfd(const shoal_domain *domain)
     int fd;
 
     (void)snprintf(label, sizeof(label), "shoal:%s", domain->name);
-    fd = file_off_stdio(memfd_create(label, MFD_CLOEXEC));
+    /* vm.memfd_noexec can demand the seal, and before Linux 6.3 there is none. */
+    fd = memfd_create(label, MFD_CLOEXEC | MFD_NOEXEC_SEAL);
+    if (fd < 0 && errno == EINVAL)
+        fd = memfd_create(label, MFD_CLOEXEC);
     if (fd >= 0)
         fchmod(fd, 0600);
-    return fd;
+    return file_off_stdio(fd);
 }
 
 static int create(shoal_domain *domain, int name_fd, uint64_t capacity)

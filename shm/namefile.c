@@ -118,12 +118,10 @@ int namefile_locate(shoal_domain *domain, const char *name, bool may_create)
     return domain->name ? 0 : fail_no_heap();
 }
 
-static bool is_private_file(int fd)
+static bool is_private_file(const struct stat *status)
 {
-    struct stat status;
-
-    return !fstat(fd, &status) && S_ISREG(status.st_mode) && status.st_uid == geteuid() &&
-           !(status.st_mode & 077) && status.st_nlink <= 1;
+    return S_ISREG(status->st_mode) && status->st_uid == geteuid() && !(status->st_mode & 077) &&
+           status->st_nlink <= 1;
 }
 
 /* O_NONBLOCK, because what was planted may be a FIFO. */
@@ -135,6 +133,8 @@ static int open_name(const char *path, int flags)
 int namefile_open(const shoal_domain *domain, bool create)
 {
     int fd = open_name(domain->path, domain->observer ? O_RDONLY : O_RDWR | (create ? O_CREAT : 0));
+    struct stat status;
+    int rc;
 
     if (fd < 0 && errno == ENOENT && !create)
         return namefile_absent(domain->name);
@@ -143,21 +143,31 @@ int namefile_open(const shoal_domain *domain, bool create)
                     domain->name, domain->path);
     if (fd < 0)
         return fail_errno(errno, "domain '%s': cannot open %s", domain->name, domain->path);
-    if (is_private_file(fd))
+    if (fstat(fd, &status))
+        rc = fail_errno(errno, "domain '%s': cannot stat %s", domain->name, domain->path);
+    else if (!is_private_file(&status))
+        rc = fail(SHOAL_ERR_DENIED,
+                  "domain '%s': %s is not a plain file of user %u with mode 0600 and one link; "
+                  "remove it or use another name",
+                  domain->name, domain->path, geteuid());
+    else
         return fd;
     close(fd);
-    return fail(SHOAL_ERR_DENIED,
-                "domain '%s': %s is not a plain file of user %u with mode 0600 and one link; "
-                "remove it or use another name",
-                domain->name, domain->path, geteuid());
+    return rc;
+}
+
+static bool path_names_inode(const char *path, const struct stat *opened)
+{
+    struct stat named;
+
+    return !lstat(path, &named) && named.st_dev == opened->st_dev && named.st_ino == opened->st_ino;
 }
 
 static bool path_names(const char *path, int fd)
 {
-    struct stat named, opened;
+    struct stat opened;
 
-    return !lstat(path, &named) && !fstat(fd, &opened) && named.st_dev == opened.st_dev &&
-           named.st_ino == opened.st_ino;
+    return !fstat(fd, &opened) && path_names_inode(path, &opened);
 }
 
 static bool lock_alone(const char *path, int fd)
@@ -194,27 +204,42 @@ static bool is_empty_or(int fd, uint64_t magic)
 {
     uint64_t found = 0;
 
+    errno = 0;
     return !pread(fd, &found, sizeof(found), 0) || found == magic;
+}
+
+static int check_is_ours(const shoal_domain *domain, int fd)
+{
+    if (is_empty_or(fd, domain->file_backed ? SEGMENT_MAGIC : LISTING_MAGIC))
+        return 0;
+    if (errno)
+        return fail_errno(errno, "domain '%s': cannot read %s", domain->name, domain->path);
+    return fail(SHOAL_ERR_DENIED, "domain '%s': %s is not Shoal's file; use another name",
+                domain->name, domain->path);
 }
 
 int namefile_discard(const shoal_domain *domain, int fd)
 {
-    if (!is_empty_or(fd, domain->file_backed ? SEGMENT_MAGIC : LISTING_MAGIC))
-        return fail(SHOAL_ERR_DENIED, "domain '%s': %s is not Shoal's file; use another name",
-                    domain->name, domain->path);
+    int rc = check_is_ours(domain, fd);
+
+    if (rc)
+        return rc;
     if (unlink(domain->path) && errno != ENOENT)
         return fail_errno(errno, "domain '%s': cannot remove %s", domain->name, domain->path);
     return 0;
 }
 
-/* Returns the number of holders. */
-static size_t read_listing(int fd, struct listing *listing)
+/* Returns the number of holders, or -1 and errno. */
+static ssize_t read_listing(int fd, struct listing *listing)
 {
+    const ssize_t start = offsetof(struct listing, holders);
     ssize_t size = pread(fd, listing, sizeof(*listing), 0);
 
-    if (size < (ssize_t)offsetof(struct listing, holders) || listing->magic != LISTING_MAGIC)
+    if (size < 0)
+        return -1;
+    if (size < start || listing->magic != LISTING_MAGIC)
         return 0;
-    return ((size_t)size - offsetof(struct listing, holders)) / sizeof(struct holder);
+    return (size - start) / (ssize_t)sizeof(struct holder);
 }
 
 /* The pid may be someone else's by now, and opening a device can do harm: look before opening. */
@@ -235,17 +260,24 @@ static int open_holder(const struct listing *listing, struct holder holder, int 
     return fd;
 }
 
+/* A holder that cannot be tried for want of descriptors or memory may well be there. */
 static int reach_listed(int fd, int flags)
 {
     struct listing listing;
-    size_t count = read_listing(fd, &listing);
-    int reached = -1;
+    ssize_t count = read_listing(fd, &listing);
 
-    errno = 0;
-    for (size_t i = 0; i < count && reached < 0 && errno != EMFILE && errno != ENFILE; i++)
-        if (listing.holders[i].pid)
-            reached = open_holder(&listing, listing.holders[i], flags);
-    return reached;
+    if (count < 0)
+        return -1;
+    for (ssize_t i = 0; i < count; i++) {
+        int reached;
+
+        errno = 0;
+        reached = listing.holders[i].pid ? open_holder(&listing, listing.holders[i], flags) : -1;
+        if (reached >= 0 || errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+            return reached;
+    }
+    errno = ESRCH;
+    return -1;
 }
 
 int namefile_reach(const shoal_domain *domain, int fd)
@@ -308,7 +340,7 @@ static bool lists_domain(const shoal_domain *domain, int fd)
 {
     struct listing listing;
 
-    return read_listing(fd, &listing) && listing.device == domain->device &&
+    return read_listing(fd, &listing) > 0 && listing.device == domain->device &&
            listing.inode == domain->inode;
 }
 
@@ -328,13 +360,15 @@ void namefile_remove(const shoal_domain *domain)
     namefile_close(fd);
 }
 
-static bool leads_anywhere(int fd)
+/* 0 if the listing leads nowhere, EAGAIN if it leads to a domain, or what kept us from knowing. */
+static int try_listing(int fd)
 {
     int reached = reach_listed(fd, O_RDONLY);
 
-    if (reached >= 0)
-        close(reached);
-    return reached >= 0;
+    if (reached < 0)
+        return errno == ESRCH ? 0 : errno;
+    close(reached);
+    return EAGAIN;
 }
 
 static const char *folder_of(const shoal_domain *domain, char folder[PATH_MAX])
@@ -357,10 +391,11 @@ void namefile_republish(shoal_domain *domain)
     if (lstat(folder, &status) || !is_private_folder(&status) ||
         (fd = open_name(domain->path, O_RDWR | O_CREAT)) < 0)
         return;
-    lock = is_private_file(fd) ? namefile_lock(domain, fd) : NAMEFILE_BUSY;
+    lock =
+        !fstat(fd, &status) && is_private_file(&status) ? namefile_lock(domain, fd) : NAMEFILE_BUSY;
     /* If another domain has taken the name meanwhile, it keeps it. */
     if (lock > NAMEFILE_BUSY &&
-        (lists_domain(domain, fd) || (lock == NAMEFILE_EXCLUSIVE && !leads_anywhere(fd))) &&
+        (lists_domain(domain, fd) || (lock == NAMEFILE_EXCLUSIVE && !try_listing(fd))) &&
         !namefile_enlist(domain, fd, (enum namefile_lock)lock))
         close(fd);
     else
@@ -390,13 +425,14 @@ static int each_name(const char *folder, void (*visit)(const char *name, void *c
 static void sweep_one(const char *name, void *folder)
 {
     char path[PATH_MAX + NAME_MAX + sizeof(SUFFIX)];
+    struct stat status;
     int fd;
 
     (void)snprintf(path, sizeof(path), "%s/%s" SUFFIX, (const char *)folder, name);
     if ((fd = open_name(path, O_RDWR)) < 0)
         return;
-    if (is_private_file(fd) && lock_alone(path, fd) && is_empty_or(fd, LISTING_MAGIC) &&
-        !leads_anywhere(fd))
+    if (!fstat(fd, &status) && is_private_file(&status) && lock_alone(path, fd) &&
+        is_empty_or(fd, LISTING_MAGIC) && !try_listing(fd))
         unlink(path);
     namefile_close(fd);
 }
@@ -412,13 +448,21 @@ void namefile_sweep(const shoal_domain *domain)
 static int remove_if_dead(const shoal_domain *domain, int fd, uint64_t *bytes)
 {
     struct stat status;
+    int number, rc;
 
+    if (fstat(fd, &status))
+        return fail_errno(errno, "domain '%s': cannot stat %s", domain->name, domain->path);
     /* An empty file outside the name directory could be anyone's. */
-    if (fstat(fd, &status) || (domain->file_backed && !status.st_size) ||
-        !is_empty_or(fd, domain->file_backed ? SEGMENT_MAGIC : LISTING_MAGIC))
+    if (domain->file_backed && !status.st_size)
         return fail(SHOAL_ERR_DENIED, "%s is not Shoal's file", domain->path);
-    if (namefile_in_use(fd) || (!domain->observer && !lock_alone(domain->path, fd)) ||
-        (!domain->file_backed && leads_anywhere(fd)))
+    if ((rc = check_is_ours(domain, fd)))
+        return rc;
+    number = domain->observer ? file_test_lock(fd, NAME_BYTE) : file_lock(fd, NAME_BYTE, F_WRLCK);
+    if (!number && !domain->file_backed)
+        number = try_listing(fd);
+    if (number && number != EAGAIN && number != EACCES)
+        return fail_errno(number, "domain '%s': cannot tell whether it is in use", domain->name);
+    if (number || !path_names_inode(domain->path, &status))
         return fail(SHOAL_ERR_BUSY, "domain '%s' is in use", domain->name);
     *bytes = (uint64_t)status.st_blocks * 512;
     return domain->observer ? 0 : namefile_discard(domain, fd);

@@ -25,7 +25,10 @@ int namefile_discard(const shoal_domain *domain, int fd);
 
 COLD int namefile_absent(const char *name);
 
-/* Returns a lockless descriptor of the segment that the file leads to, or -1 and errno. */
+/*
+ * Returns a lockless descriptor of the segment that the file leads to, or -1 and errno. Only ESRCH
+ * means that it leads nowhere.
+ */
 int namefile_reach(const shoal_domain *domain, int fd);
 
 /* Lists the caller, or under the exclusive lock all peers, and keeps a shared lock from now on. */

@@ -2,14 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "shm/base/hash.h"
 #include "shm/base/host.h"
+#include "shm/numa.h"
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
@@ -53,11 +56,11 @@ static uint64_t default_capacity(const shoal_domain *domain)
  * After mlockall(MCL_FUTURE) a new mapping is filled, or refused for its size. So map one page,
  * unlock it, and let that grow.
  */
-static uint8_t *map_unlocked(int fd, int protection, uint64_t size, void *address)
+static uint8_t *map_unlocked(int fd, uint64_t offset, int protection, uint64_t size, void *address)
 {
     size_t page = (size_t)getpagesize();
-    void *seed =
-        mmap(NULL, page, protection, fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
+    void *seed = mmap(NULL, page, protection, fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd,
+                      (off_t)offset);
     void *grown;
 
     if (seed == MAP_FAILED)
@@ -73,10 +76,11 @@ static uint8_t *map_unlocked(int fd, int protection, uint64_t size, void *addres
 static int map_segment(shoal_domain *domain)
 {
     int protection = domain->observer ? PROT_READ : PROT_READ | PROT_WRITE;
-    uint8_t *room = map_unlocked(-1, PROT_NONE, domain->size + HUGE_PAGE, NULL);
+    uint8_t *room = map_unlocked(-1, 0, PROT_NONE, domain->size + HUGE_PAGE, NULL);
     /* Huge pages need the address to be aligned as the offset is. */
     size_t slack = -(uintptr_t)room % HUGE_PAGE;
-    uint8_t *base = room ? map_unlocked(domain->fd, protection, domain->size, room + slack) : NULL;
+    uint8_t *base =
+        room ? map_unlocked(domain->fd, 0, protection, domain->size, room + slack) : NULL;
 
     if (!base) {
         int rc = fail_errno(errno,
@@ -128,6 +132,9 @@ static int fail_reserve(const shoal_domain *domain, int number, uint64_t size)
 {
     if (number == ENOSPC && domain->file_backed)
         return fail_no_room(domain, size, file_system_free(domain), "its file system");
+    if (number == EOPNOTSUPP)
+        return fail_errno(number, "domain '%s' must be on a tmpfs, or wherever fallocate() works",
+                          domain->name);
     return fail_errno(number, "domain '%s': cannot reserve %s", domain->name, size_text(size).text);
 }
 
@@ -236,18 +243,49 @@ int segment_grow_table(shoal_domain *domain, struct table_extent *table, uint64_
     return 0;
 }
 
+static bool is_on_tmpfs(const shoal_domain *domain)
+{
+    struct statfs fs;
+
+    return !domain->file_backed || (!fstatfs(domain->fd, &fs) && fs.f_type == TMPFS_MAGIC);
+}
+
+/*
+ * On a tmpfs the policy belongs to the file, and elsewhere it is ignored. It is set through a new
+ * mapping: the kernel passes over a policy that a mapping already has, even if another peer has
+ * since changed the file's, and each change of policy would split the segment's mapping.
+ */
+bool segment_place(shoal_domain *domain, uint64_t offset, uint64_t size, int place)
+{
+    void *window =
+        is_on_tmpfs(domain) ? map_unlocked(domain->fd, offset, PROT_NONE, size, NULL) : NULL;
+    bool placed = window && numa_apply(window, size, place);
+
+    if (window)
+        munmap(window, size);
+    return placed;
+}
+
+/*
+ * Collapsing a range with one page in it is several times faster than allocating small pages. It
+ * works with transparent huge pages switched off, and allocates on that page's node.
+ */
+static bool collapse(shoal_domain *domain, uint64_t offset)
+{
+    /* With larger pages a huge one is larger too, and collapsing less succeeds in doing nothing. */
+    if (getpagesize() != 4 * KiB || fallocate(domain->fd, 0, (off_t)offset, 1))
+        return false;
+    *(volatile uint8_t *)domain_at(domain, offset) = 0;
+    return !madvise(domain_at(domain, offset), HUGE_PAGE, MADV_COLLAPSE);
+}
+
 int segment_reserve_huge(shoal_domain *domain, uint64_t offset, bool try_huge)
 {
-    /*
-     * Collapsing a range with one page in it is several times faster than allocating small pages.
-     * It works with transparent huge pages switched off, and allocates on that page's node.
-     */
-    if (try_huge && !fallocate(domain->fd, 0, (off_t)offset, 1)) {
-        *(volatile uint8_t *)domain_at(domain, offset) = 0;
-        if (!madvise(domain_at(domain, offset), HUGE_PAGE, MADV_COLLAPSE))
-            return 1;
-    }
-    return segment_reserve(domain, offset, HUGE_PAGE);
+    bool huge = try_huge && collapse(domain, offset);
+    /* Only this promises pages. Over a huge one it has nothing to do. */
+    int rc = segment_reserve(domain, offset, HUGE_PAGE);
+
+    return rc ? rc : huge;
 }
 
 int segment_check_room(shoal_domain *domain, uint64_t size)

@@ -14,6 +14,9 @@ void segment_publish(shoal_domain *domain);
 int segment_attach(shoal_domain *domain);
 void segment_unmap(shoal_domain *domain);
 
+/* Says where the pages that a range does not yet have are to lie. False if they will not. */
+bool segment_place(shoal_domain *domain, uint64_t offset, uint64_t size, int place);
+
 /* Makes a range safe to touch. A full file system is SHOAL_ERR_NO_MEMORY here, not SIGBUS later. */
 int segment_reserve(shoal_domain *domain, uint64_t offset, uint64_t size);
 

@@ -18,11 +18,18 @@ int file_lock(int fd, uint64_t byte, short type)
     return fcntl(fd, F_OFD_SETLK, &range) ? errno : 0;
 }
 
-bool file_is_locked(int fd, uint64_t byte)
+int file_test_lock(int fd, uint64_t byte)
 {
     struct flock range = byte_range(byte, F_WRLCK);
 
-    return fcntl(fd, F_OFD_GETLK, &range) || range.l_type != F_UNLCK;
+    if (fcntl(fd, F_OFD_GETLK, &range))
+        return errno;
+    return range.l_type == F_UNLCK ? 0 : EAGAIN;
+}
+
+bool file_is_locked(int fd, uint64_t byte)
+{
+    return file_test_lock(fd, byte);
 }
 
 int file_off_stdio(int fd)

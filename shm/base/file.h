@@ -6,6 +6,9 @@
 /* Sets, converts or (F_UNLCK) drops the lock on one byte, without waiting. 0 or an errno. */
 int file_lock(int fd, uint64_t byte, short type);
 
+/* What file_lock() would say to F_WRLCK, without taking it. */
+int file_test_lock(int fd, uint64_t byte);
+
 /* Whether another description locks the byte. In doubt, it does. */
 bool file_is_locked(int fd, uint64_t byte);
 

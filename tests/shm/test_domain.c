@@ -1,4 +1,5 @@
 /* Opening and closing a domain, under both kinds of name. */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "shm/domain.h"
@@ -315,6 +317,20 @@ static void another_layout_is_refused_by_both_versions(void **state)
     }
 }
 
+static void a_file_that_is_damaged_while_in_use_is_refused(void **state)
+{
+    shoal_domain *domain, *joiner;
+
+    (void)state;
+    assert_ok(shoal_domain_open(name_of_kind(1), NULL, &domain));
+    assert_ok(truncate(file_of_kind(1), (off_t)domain->size - 1));
+    assert_error(shoal_domain_open(name_of_kind(1), NULL, &joiner), SHOAL_ERR_CORRUPT, "been cut");
+    domain->segment->identity.magic++;
+    assert_error(shoal_domain_open(name_of_kind(1), NULL, &joiner), SHOAL_ERR_DENIED,
+                 "not a Shoal domain");
+    shoal_domain_close(domain);
+}
+
 static void write_file(const char *path, const char *text, mode_t mode)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, mode);
@@ -461,6 +477,51 @@ static void mlockall_does_not_fill_the_segment(void **state)
     child_join(child_start(open_with_memory_locked, NULL));
 }
 
+/* So it is where a huge page is larger than a unit, which then covers none. */
+static void allocate_while_collapsing_does_nothing(void *unused)
+{
+    shoal_domain *domain = join_test_domain();
+    shoal_tensor tensor;
+
+    (void)unused;
+    confine_refuse(SYS_madvise, 0);
+    assert_ok(shoal_tensor_alloc(domain, SHOAL_UINT8, 1, &(int64_t){8 * MiB}, NULL, &tensor));
+    assert_that(stats_of(domain).resident_bytes >= 8 * MiB);
+}
+
+static void memory_is_reserved_whatever_madvise_says(void **state)
+{
+    (void)state;
+    child_join(child_start(allocate_while_collapsing_does_nothing, NULL));
+}
+
+/* With vm.memfd_noexec at 2, Linux 6.3 to 6.5 refuse any other kind. */
+static void the_memfd_can_never_be_executed(void **state)
+{
+    const shoal_domain *domain = *state;
+
+    if (access("/proc/sys/vm/memfd_noexec", F_OK))
+        skip();
+    assert_int_equal(fchmod(domain->fd, 0700), -1);
+    assert_int_equal(errno, EPERM);
+}
+
+static void open_without_fallocate(void *unused)
+{
+    shoal_domain *domain;
+
+    (void)unused;
+    confine_refuse(SYS_fallocate, EOPNOTSUPP);
+    assert_error(shoal_domain_open(name_of_kind(1), NULL, &domain), SHOAL_ERR_SYSTEM, "on a tmpfs");
+}
+
+static void a_file_system_that_cannot_reserve_is_refused(void **state)
+{
+    (void)state;
+    child_join(child_start(open_without_fallocate, NULL));
+    assert_int_equal(count_entries(sandbox_path("")), 0);
+}
+
 static void a_process_has_a_limit_of_domains(void **state)
 {
     const shoal_domain_options *small = SHOAL_OPTIONS(domain, .capacity = 1);
@@ -490,11 +551,15 @@ int main(void)
         sandbox_test(racing_openers_meet_in_one_domain),
         sandbox_test(a_waiter_puts_a_deleted_name_back),
         sandbox_test(another_layout_is_refused_by_both_versions),
+        sandbox_test(a_file_that_is_damaged_while_in_use_is_refused),
         sandbox_test(what_is_planted_under_the_name_is_refused_and_kept),
         sandbox_test(an_open_name_directory_is_refused),
         sandbox_test(an_observer_sees_but_takes_no_part),
         sandbox_test(the_default_capacity_fits_the_process_limits),
         sandbox_test(mlockall_does_not_fill_the_segment),
+        domain_test(memory_is_reserved_whatever_madvise_says),
+        domain_test(the_memfd_can_never_be_executed),
+        sandbox_test(a_file_system_that_cannot_reserve_is_refused),
         sandbox_test(a_process_has_a_limit_of_domains),
         sandbox_test(another_user_cannot_join),
     };

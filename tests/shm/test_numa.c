@@ -1,9 +1,12 @@
 /* What one node can show. tests/qemu has the machines with more. */
 #include <errno.h>
+#include <linux/magic.h>
+#include <numaif.h>
 #include <sched.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 
-#include "shm/base/compiler.h"
+#include "shm/domain.h"
 #include "tests/support/confine.h"
 
 static void pin_everywhere(void *unused)
@@ -60,6 +63,61 @@ static void a_tensor_lies_on_the_node_asked_for(void **state)
     assert_ok(shoal_tensor_release(tensor));
 }
 
+static int policy_of(const void *address)
+{
+    int policy;
+
+    assert_ok((int)get_mempolicy(&policy, NULL, 0, (void *)address, MPOL_F_ADDR));
+    return policy;
+}
+
+/* The kernel passes over an mbind() that asks for what the same mapping was given last time. */
+static void a_unit_is_placed_again_after_another_peer_has_had_it(void **state)
+{
+    shoal_domain *domain = *state, *other;
+    unsigned long nodes;
+    shoal_tensor tensor;
+    uint8_t *data;
+    int node = 0;
+
+    if (shoal_numa_node_of(&node, &node))
+        skip();
+    assert_ok(place(domain, (shoal_placement){SHOAL_PLACE_NODE, node}, &tensor));
+    data = shoal_tensor_data(tensor);
+    assert_int_equal(policy_of(data), MPOL_PREFERRED);
+    assert_ok(shoal_tensor_release(tensor));
+    assert_ok(shoal_arena_trim(domain));
+
+    other = join_test_domain();
+    nodes = 1UL << node;
+    assert_ok((int)mbind(domain_at(other, (uint64_t)(data - (uint8_t *)domain->segment)), 4 * MiB,
+                         MPOL_INTERLEAVE, &nodes, SHOAL_MAX_NODES + 1, 0));
+    shoal_domain_close(other);
+    assert_int_equal(policy_of(data), MPOL_INTERLEAVE);
+
+    assert_ok(place(domain, (shoal_placement){SHOAL_PLACE_NODE, node}, &tensor));
+    assert_ptr_equal(shoal_tensor_data(tensor), data);
+    assert_int_equal(policy_of(data), MPOL_PREFERRED);
+    assert_ok(shoal_tensor_release(tensor));
+}
+
+/* On any file system but a tmpfs, mbind() succeeds and places nothing. */
+static void a_file_on_a_disk_counts_as_unplaced(void **state)
+{
+    shoal_domain *domain;
+    shoal_tensor tensor;
+    struct statfs fs;
+
+    (void)state;
+    if (statfs(sandbox_path(""), &fs) || fs.f_type == TMPFS_MAGIC)
+        skip();
+    assert_ok(shoal_domain_open(sandbox_path("segment"), NULL, &domain));
+    assert_ok(place(domain, (shoal_placement){SHOAL_PLACE_LOCAL, 0}, &tensor));
+    assert_int_equal(stats_of(domain).unplaced_bytes, 4 * MiB);
+    assert_ok(shoal_tensor_release(tensor));
+    shoal_domain_close(domain);
+}
+
 static void allocate_without_mbind(void *number)
 {
     shoal_domain *domain;
@@ -84,6 +142,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sandbox_test(a_thread_is_pinned_within_what_is_allowed),
         domain_test(a_tensor_lies_on_the_node_asked_for),
+        domain_test(a_unit_is_placed_again_after_another_peer_has_had_it),
+        sandbox_test(a_file_on_a_disk_counts_as_unplaced),
         domain_test(a_refused_mbind_is_survived_and_counted),
     };
 
