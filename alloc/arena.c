@@ -9,6 +9,7 @@
  */
 #include "alloc/arena.h"
 
+#include <errno.h>
 #include <jemalloc/jemalloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -153,7 +154,9 @@ static int arena_create(struct heap *heap, int place)
         .alloc = hook_alloc, .dalloc = hook_dalloc, .split = hook_split, .merge = hook_merge};
     if ((number = start_jemalloc(arena))) {
         free(arena);
-        return fail_errno(number, "domain '%s': jemalloc cannot make an arena", heap->domain->name);
+        /* EAGAIN is mallctl()'s word for a failed allocation. */
+        return fail_errno(number == EAGAIN ? ENOMEM : number,
+                          "domain '%s': jemalloc cannot make an arena", heap->domain->name);
     }
     heap->arenas[place] = arena;
     return 0;

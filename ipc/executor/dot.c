@@ -1,4 +1,5 @@
 /* Graphviz. Nodes are boxes, tensors are ellipses, and edges that only give order are dashed. */
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,11 +7,22 @@
 #include "ipc/executor/graph.h"
 #include "ipc/store/shape.h"
 
-/* Errors stay with the stream, and show when it is closed. */
-#define put(...) (void)fprintf(__VA_ARGS__)
+struct output {
+    FILE *stream;
+    bool failed; /* neither ferror() nor fclose() tells that a memory stream could not grow */
+};
+
+PRINTF(2, 3) static void put(struct output *out, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    out->failed |= vfprintf(out->stream, format, arguments) < 0;
+    va_end(arguments);
+}
 
 /* In a label, a backslash starts an escape and an ampersand an entity. */
-static void put_text(FILE *out, const char *text)
+static void put_text(struct output *out, const char *text)
 {
     char printable[4 * SHOAL_MAX_NAME + 8];
 
@@ -23,7 +35,7 @@ static void put_text(FILE *out, const char *text)
     }
 }
 
-static void put_node(FILE *out, const shoal_graph *graph, uint32_t number)
+static void put_node(struct output *out, const shoal_graph *graph, uint32_t number)
 {
     const struct draft_node *node = &graph->nodes[number];
     const char *name = symbol_text(&graph->node_names, number);
@@ -44,7 +56,7 @@ static void put_node(FILE *out, const shoal_graph *graph, uint32_t number)
         put(out, "    n%u -> t%u;\n", number, *tensor);
 }
 
-static void put_tensor(FILE *out, const shoal_graph *graph, uint32_t number)
+static void put_tensor(struct output *out, const shoal_graph *graph, uint32_t number)
 {
     const struct type *type = &graph->tensors[number].type;
 
@@ -61,12 +73,11 @@ int shoal_graph_to_dot(const shoal_graph *graph, char **text)
 {
     char *made = NULL;
     size_t size;
-    bool failed;
-    FILE *out;
+    struct output output = {0}, *out = &output;
 
     if (!graph || !text)
         return fail_null(graph ? "the output" : "the graph");
-    if (!(out = open_memstream(&made, &size)))
+    if (!(out->stream = open_memstream(&made, &size)))
         return fail_no_heap();
     put(out, "digraph {\n");
     for (uint32_t number = 0; number < graph->tensor_names.count; number++)
@@ -74,8 +85,7 @@ int shoal_graph_to_dot(const shoal_graph *graph, char **text)
     for (uint32_t number = 0; number < graph->node_names.count; number++)
         put_node(out, graph, number);
     put(out, "}\n");
-    failed = ferror(out);
-    if (fclose(out) || failed) {
+    if (fclose(out->stream) || out->failed || !made) {
         free(made);
         return fail_no_heap();
     }

@@ -1,6 +1,7 @@
 /* Building a graph. Each call makes room for all that it adds before it adds anything. */
 #include "ipc/executor/graph.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -104,7 +105,10 @@ int name_check(const char *what, const char *name)
     if (strnlen(name, SHOAL_MAX_NAME + 1) > SHOAL_MAX_NAME)
         return fail(SHOAL_ERR_LIMIT, "the name of %s has at most %d bytes, unlike '%.40s...'", what,
                     SHOAL_MAX_NAME, name);
-    if (!(string = json_string(name)))
+    errno = 0;
+    if (!(string = json_string(name)) && errno == ENOMEM)
+        return fail_no_heap();
+    if (!string)
         return fail(SHOAL_ERR_INVALID, "the name of %s must be UTF-8, unlike '%s'", what, name);
     json_decref(string);
     return 0;

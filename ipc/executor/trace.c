@@ -2,9 +2,8 @@
  * A run's timeline in the Chrome trace format: a track for each worker, and a slice for each node.
  * It has no displayTimeUnit, which some versions of Perfetto take for the unit of the numbers.
  */
-#include <jansson.h>
-
 #include "ipc/executor/executor.h"
+#include "shm/base/json.h"
 
 static double microseconds(uint64_t nanoseconds)
 {
@@ -49,7 +48,7 @@ char *trace_to_json(const struct plan *plan, const struct span *spans, uint64_t 
         named[span->member] = span->pid;
         failed |= json_array_append_new(events, slice(plan, node, span, run_id)) != 0;
     }
-    text = failed ? NULL : json_dumps(trace, JSON_COMPACT | JSON_REAL_PRECISION(16));
+    text = failed ? NULL : dump_json(trace, JSON_COMPACT | JSON_REAL_PRECISION(16));
     json_decref(trace);
     return text;
 }

@@ -16,6 +16,7 @@
 
 #include "ipc/checkpoint/file/directory.h"
 #include "ipc/checkpoint/file/open.h"
+#include "shm/base/json.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -40,8 +41,8 @@ static int add_metadata(struct manifest *manifest, json_t *metadata)
     for (void *at = json_object_iter(metadata); !rc && at;
          at = json_object_iter_next(metadata, at)) {
         const json_t *value = json_object_iter_value(at);
-        char *text =
-            json_is_string(value) ? strdup(json_string_value(value)) : safetensors_json_text(value);
+        char *text = json_is_string(value) ? strdup(json_string_value(value))
+                                           : dump_json(value, JSON_COMPACT | JSON_ENCODE_ANY);
 
         rc =
             text ? manifest_add_metadata(manifest, json_object_iter_key(at), text) : fail_no_heap();

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "shm/base/hash.h"
+#include "shm/base/json.h"
 
 /* docs/checkpoints.md says what raises it. Every earlier one stays readable. */
 #define FORMAT_VERSION 1
@@ -77,7 +78,7 @@ static json_t *encode_manifest(const struct manifest *manifest)
     whole = json_pack("{s:i, s:I, s:s, s:I, s:o, s:o}", "format", FORMAT_VERSION, "step",
                       (json_int_t)lineage->self.step, "id", checksum_text(lineage->self.id).text,
                       "time", (json_int_t)lineage->time, "bases", bases, "objects", objects);
-    text = failed ? NULL : safetensors_json_text(whole);
+    text = failed ? NULL : dump_json(whole, JSON_COMPACT);
     string = json_string(text);
     free(text);
     json_decref(whole);
@@ -174,7 +175,7 @@ int header_encode(const struct manifest *manifest, size_t alignment, struct head
     int rc = check_names(manifest);
 
     if (!rc && !(rc = encode_root(manifest, root))) {
-        json = safetensors_json_text(root);
+        json = dump_json(root, JSON_COMPACT);
         rc = json ? frame(json, alignment, header) : fail_no_heap();
     }
     free(json);
@@ -218,12 +219,21 @@ static bool decode_checksum(const char *text, uint64_t *checksum)
     return !strcmp(text, checksum_text(*checksum).text);
 }
 
+/* Not with json_unpack(), which allocates, and so can fail on what is whole. */
+static bool decode_integer(const json_t *object, const char *key, json_int_t *value)
+{
+    const json_t *integer = json_object_get(object, key);
+
+    *value = json_integer_value(integer);
+    return json_is_integer(integer);
+}
+
 static bool decode_ref(json_t *object, struct checkpoint_ref *ref)
 {
+    const char *id = json_string_value(json_object_get(object, "id"));
     json_int_t step;
-    const char *id;
 
-    if (json_unpack(object, "{s:I, s:s}", "step", &step, "id", &id) || step < 0)
+    if (!decode_integer(object, "step", &step) || step < 0)
         return false;
     ref->step = (uint64_t)step;
     return decode_checksum(id, &ref->id) && ref->id;
@@ -231,17 +241,17 @@ static bool decode_ref(json_t *object, struct checkpoint_ref *ref)
 
 static int decode_lineage(json_t *whole, struct lineage *lineage)
 {
+    const json_t *bases = json_object_get(whole, "bases");
     json_int_t version, time;
-    json_t *bases;
 
-    if (json_unpack(whole, "{s:I}", "format", &version))
+    if (!decode_integer(whole, "format", &version))
         return fail(SHOAL_ERR_CORRUPT, "the manifest has no format");
     if (version != FORMAT_VERSION)
         return fail(SHOAL_ERR_VERSION,
                     "it has format %lld, and Shoal %s reads format %d; use a newer Shoal", version,
                     shoal_version(), FORMAT_VERSION);
-    if (!decode_ref(whole, &lineage->self) ||
-        json_unpack(whole, "{s:I, s:o}", "time", &time, "bases", &bases) || !json_is_array(bases))
+    if (!decode_ref(whole, &lineage->self) || !decode_integer(whole, "time", &time) ||
+        !json_is_array(bases))
         return fail(SHOAL_ERR_CORRUPT, "the manifest lacks a step, an id, a time or its bases");
     if (json_array_size(bases) > ARRAY_SIZE(lineage->bases))
         return fail(SHOAL_ERR_CORRUPT, "the manifest has a chain of over %d files",
@@ -274,7 +284,7 @@ int header_decode_lineage(struct header header, struct lineage *lineage)
         return rc;
     metadata = json_loadb(header.bytes + start, header.size - start, JSON_DISABLE_EOF_CHECK, NULL);
     if (!metadata)
-        return fail(SHOAL_ERR_SYSTEM, "cannot parse the header"); /* malloc, since it is whole */
+        return fail_no_heap(); /* since it is whole */
     if (!(rc = parse_manifest(metadata, &whole)))
         rc = decode_lineage(whole, lineage);
     json_decref(whole);
@@ -304,14 +314,13 @@ static int decode_parts(const json_t *root, json_t *parts, struct record *record
 static int decode_record(const json_t *root, const char *key, json_t *object,
                          struct manifest *manifest)
 {
+    const char *kind = json_string_value(json_object_get(object, "kind"));
+    const json_t *delta = json_object_get(object, "delta");
+    json_t *parts = json_object_get(object, "parts");
     struct record *record;
-    const char *kind;
-    json_t *parts;
-    int delta = 0;
     char *name;
 
-    if (json_unpack(object, "{s:s, s?b, s:o}", "kind", &kind, "delta", &delta, "parts", &parts) ||
-        !json_is_object(parts))
+    if (!kind || (delta && !json_is_boolean(delta)) || !json_is_object(parts))
         return fail(SHOAL_ERR_CORRUPT, "object '%s' lacks a kind or parts", key);
     name = percent_decode(key);
     record = name ? manifest_add_record(manifest, name, kind) : NULL;
@@ -320,7 +329,7 @@ static int decode_record(const json_t *root, const char *key, json_t *object,
         return fail_no_heap();
     if (!is_name(record->name))
         return fail(SHOAL_ERR_CORRUPT, "an object's name is empty or too long");
-    record->delta = delta;
+    record->delta = json_is_true(delta);
     return decode_parts(root, parts, record);
 }
 

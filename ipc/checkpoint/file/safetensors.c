@@ -63,18 +63,6 @@ int safetensors_parse_json(const char *text, size_t size, const char *what, json
     return 0;
 }
 
-/* json_dumps() leaves a key out if malloc fails for it, and its malloc may be the host's own. */
-char *safetensors_json_text(const json_t *value)
-{
-    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY, size = json_dumpb(value, NULL, 0, flags);
-    char *text = size ? calloc(size + 1, 1) : NULL;
-
-    if (text && json_dumpb(value, text, size, flags) == size)
-        return text;
-    free(text);
-    return NULL;
-}
-
 static int widest_first(const void *left, const void *right)
 {
     const struct file_tensor *a = *(struct file_tensor *const *)left;
@@ -160,16 +148,19 @@ static bool parse_shape(const json_t *shape, shoal_tensor_info *info)
     return true;
 }
 
+/* Not with json_unpack(), which allocates, and so can fail on what is whole. */
 int safetensors_parse_entry(json_t *entry, struct file_tensor *tensor)
 {
+    const char *code = json_string_value(json_object_get(entry, "dtype"));
+    const json_t *shape = json_object_get(entry, "shape");
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    const json_t *first = json_array_get(offsets, 0), *second = json_array_get(offsets, 1);
+    json_int_t begin = json_integer_value(first), end = json_integer_value(second);
     shoal_tensor_info *info = &tensor->info;
-    json_int_t begin, end;
-    const char *code;
     uint64_t bytes;
-    json_t *shape;
 
-    if (json_unpack(entry, "{s:s, s:o, s:[I,I!]}", "dtype", &code, "shape", &shape, "data_offsets",
-                    &begin, &end))
+    if (!code || !shape || json_array_size(offsets) != 2 || !json_is_integer(first) ||
+        !json_is_integer(second))
         return fail(SHOAL_ERR_CORRUPT, "tensor '%s' lacks a dtype, a shape or offsets",
                     tensor->key);
     if (!(info->dtype = dtype_of(code)))

@@ -31,9 +31,6 @@ int safetensors_measure(const void *start, uint64_t file_bytes, size_t *size);
 /* Refuses anything but an object, and keys that come twice. */
 int safetensors_parse_json(const char *text, size_t size, const char *what, json_t **object);
 
-/* Compact JSON text, for the caller to free(). NULL if malloc fails, or `value` is NULL. */
-char *safetensors_json_text(const json_t *value);
-
 /* Orders the tensors so that each is aligned, gives them offsets, and returns their total size. */
 uint64_t safetensors_lay_out(struct file_tensor **tensors, size_t count);
 

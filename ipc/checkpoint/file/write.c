@@ -200,9 +200,10 @@ static int identify(int directory, struct manifest *manifest, const struct write
     while (!lineage->self.id)
         if ((rc = random_u64(&lineage->self.id)))
             return rc;
-    if (request->base.id && descend(directory, request->base, SHOAL_MAX_CHAIN, lineage))
-        return fail_within(SHOAL_ERR_STALE, "cannot save a delta; save in full");
-    return 0;
+    rc = request->base.id ? descend(directory, request->base, SHOAL_MAX_CHAIN, lineage) : 0;
+    if (rc == SHOAL_ERR_NO_MEMORY || rc == SHOAL_ERR_LIMIT || rc == SHOAL_ERR_SYSTEM)
+        return rc;
+    return rc ? fail_within(SHOAL_ERR_STALE, "cannot save a delta; save in full") : 0;
 }
 
 int checkpoint_write(struct draft *draft, struct manifest *manifest,
