@@ -59,8 +59,13 @@ int sandbox_setup(void **state)
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *where)
 {
-    (void)status, (void)type, (void)where;
-    return remove(path);
+    (void)status, (void)type;
+    return where->level ? remove(path) : 0;
+}
+
+int sandbox_empty(void)
+{
+    return nftw(sandbox.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 int sandbox_teardown(void **state)
@@ -71,7 +76,7 @@ int sandbox_teardown(void **state)
     for (; sandbox.mapping_count; sandbox.mapping_count--)
         munmap(sandbox.mappings[sandbox.mapping_count - 1].address,
                sandbox.mappings[sandbox.mapping_count - 1].size);
-    return nftw(sandbox.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    return sandbox_empty() ? -1 : rmdir(sandbox.folder);
 }
 
 int domain_setup(void **state)
@@ -273,17 +278,21 @@ static uint8_t pattern_byte(uint64_t mixed_seed, size_t i)
     return (uint8_t)((mixed_seed >> (i % 8 * 8)) + i / 8 + i / 4096);
 }
 
+void fill_with_pattern(void *data, size_t bytes, uint64_t seed)
+{
+    uint64_t mixed = hash_mix(seed + 1);
+
+    for (size_t i = 0; i < bytes; i++)
+        ((uint8_t *)data)[i] = pattern_byte(mixed, i);
+}
+
 shoal_tensor patterned_tensor(shoal_domain *domain, size_t bytes, uint64_t seed)
 {
     int64_t length = (int64_t)bytes;
-    uint64_t mixed = hash_mix(seed + 1);
     shoal_tensor tensor;
-    uint8_t *data;
 
     assert_ok(shoal_tensor_alloc(domain, SHOAL_UINT8, 1, &length, NULL, &tensor));
-    data = shoal_tensor_data(tensor);
-    for (size_t i = 0; i < bytes; i++)
-        data[i] = pattern_byte(mixed, i);
+    fill_with_pattern(shoal_tensor_data(tensor), bytes, seed);
     return tensor;
 }
 

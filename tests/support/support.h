@@ -59,6 +59,9 @@ int domain_teardown(void **state);
 /* A path in the folder. The last few results stay valid. */
 const char *sandbox_path(const char *name);
 
+/* Removes all that is in the folder. Returns 0 or -1. */
+int sandbox_empty(void);
+
 /* How many entries a folder has, and how many descriptors the process. */
 size_t count_entries(const char *folder);
 #define count_descriptors() count_entries("/proc/self/fd")
@@ -94,6 +97,7 @@ void turn_await(turn_t *turn, int value); /* until it is at least `value` */
 /* A one-dimensional uint8 tensor filled from `seed`, and the check that it still is. */
 shoal_tensor patterned_tensor(shoal_domain *domain, size_t bytes, uint64_t seed);
 bool tensor_has_pattern(shoal_tensor tensor, uint64_t seed);
+void fill_with_pattern(void *data, size_t bytes, uint64_t seed);
 
 /* A seeded generator: a number below `bound`. */
 uint64_t random_below(uint64_t *seed, uint64_t bound);
