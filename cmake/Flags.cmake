@@ -28,6 +28,14 @@ if(SHOAL_SANITIZE)
     endif()
 endif()
 
+option(SHOAL_COVERAGE "Count the library's lines for gcov" OFF)
+if(SHOAL_COVERAGE)
+    add_compile_definitions(SHOAL_COVERAGE)
+    add_compile_options(-O0
+        "$<$<STREQUAL:$<TARGET_PROPERTY:NAME>,shoal_objects>:--coverage;-fprofile-update=atomic>")
+    add_link_options(--coverage)
+endif()
+
 # The compiler as a command, for the steps that CMake does not drive itself.
 separate_arguments(SHOAL_CC UNIX_COMMAND "${CMAKE_C_COMPILER_ARG1}")
 list(PREPEND SHOAL_CC "${CMAKE_C_COMPILER}")

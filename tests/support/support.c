@@ -29,6 +29,18 @@ static struct {
 
 static bool in_child;
 
+#ifdef SHOAL_COVERAGE
+#include <gcov.h>
+#endif
+
+/* gcov writes its counts at exit(), which a child never reaches. */
+static void save_coverage(void)
+{
+#ifdef SHOAL_COVERAGE
+    __gcov_dump();
+#endif
+}
+
 void fail_here(const char *file, int line)
 {
     if (!in_child)
@@ -168,6 +180,7 @@ pid_t child_start(void (*body)(void *argument), void *argument)
         (void)signal(caught[i], SIG_DFL);
     body(argument);
     (void)fflush(NULL);
+    save_coverage();
     _exit(0);
 }
 
@@ -243,6 +256,7 @@ void child_await_sleep(pid_t child)
 
 void child_park(void)
 {
+    save_coverage();
     for (;;)
         pause();
 }
