@@ -73,8 +73,7 @@ def with_fbgemm(ids: int, bag: int) -> Trainer:
 
 
 def setup(case: Case) -> Run:
-    # The rivals are faster on two threads. Shoal uses one.
-    torch.set_num_threads(1 if case.side == "shoal" else 2)
+    torch.set_num_threads(2)
     torch.manual_seed(1)
     bag = BAG[case.label]
     sides = {"shoal": with_shoal, "torch": with_torch, "fbgemm": with_fbgemm}

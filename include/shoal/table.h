@@ -177,6 +177,16 @@ SHOAL_API int shoal_table_apply(shoal_table *table, const int64_t *keys, size_t 
 /* For every process, from its next update on. Here 0 means zero. */
 SHOAL_API int shoal_table_set_learning_rate(shoal_table *table, double learning_rate);
 
+/* Calls `work` on any threads, for ranges that together make [0, count), and waits for them all. */
+typedef void shoal_parallel_for(size_t count, void (*work)(size_t begin, size_t end, void *context),
+                                void *context);
+
+/*
+ * Has this handle's large lookups and updates share their keys among threads of the caller's, with
+ * the same results; NULL ends that. `work` takes no lock, and cannot fail.
+ */
+SHOAL_API int shoal_table_set_threads(shoal_table *table, shoal_parallel_for *parallel_for);
+
 /* How a bag's rows w, with weights a, become one. An empty bag gives zeros. */
 typedef enum shoal_combiner {
     SHOAL_POOL_MEAN = 0, /* sum(a w) / sum(a) */

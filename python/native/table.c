@@ -406,12 +406,54 @@ static PyObject *table_set_learning_rate(PyObject *self, PyObject *args)
     return none_or_raise(call.status);
 }
 
+#define LEAST_KEYS_FOR_A_THREAD 512
+
+/* Of PyTorch's stable C interface. It fails only if `work` throws. */
+typedef int32_t torch_parallel_for(int64_t begin, int64_t end, int64_t grain,
+                                   void (*work)(int64_t begin, int64_t end, void *context),
+                                   void *context);
+
+static _Atomic(torch_parallel_for *) torch_threads;
+
+struct job {
+    void (*work)(size_t begin, size_t end, void *context);
+    void *context;
+};
+
+static void do_job(int64_t begin, int64_t end, void *context)
+{
+    const struct job *job = context;
+
+    job->work((size_t)begin, (size_t)end, job->context);
+}
+
+static void run_in_torch(size_t count, void (*work)(size_t begin, size_t end, void *context),
+                         void *context)
+{
+    torch_parallel_for *run = torch_threads;
+
+    run(0, (int64_t)count, LEAST_KEYS_FOR_A_THREAD, do_job, &(struct job){work, context});
+}
+
+static PyObject *table_use_torch_threads(PyObject *self, PyObject *address)
+{
+    CALL(call);
+    shoal_table *table = call_begin(&call, self, &table_service);
+    void *function = table ? PyLong_AsVoidPtr(address) : NULL;
+
+    if (!function)
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    torch_threads = (torch_parallel_for *)function;
+    return none_or_raise(shoal_table_set_threads(table, run_in_torch));
+}
+
 static PyMethodDef methods[] = {
     STATIC_METHOD("_open", table_open),
     STATIC_METHOD("_list", table_list),
     {"_info", table_info, METH_NOARGS, NULL},
     {"_lookup", table_lookup, METH_VARARGS, NULL},
     {"_apply", table_apply, METH_VARARGS, NULL},
+    {"_use_torch_threads", table_use_torch_threads, METH_O, NULL},
     {"_scatter", table_scatter, METH_VARARGS, NULL},
     {"_contains", table_contains, METH_VARARGS, NULL},
     {"_snapshot", table_snapshot, METH_VARARGS, NULL},

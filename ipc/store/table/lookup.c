@@ -144,12 +144,55 @@ static int admit(struct edit *edit, size_t i, struct found found, void *context)
     return 0;
 }
 
+struct wave {
+    struct lookup lookup;
+    const struct probing *probing;
+    bool *left; /* for each key: whether the threads have left it */
+};
+
+HOT_INLINE void visit_or_leave(const struct probe *probe, size_t i, void *context)
+{
+    struct wave *part = context;
+    bool in_place = probe->found.row && !(probe->found.state & ENTRY_STAGED);
+
+    if (likely(in_place))
+        copy_out(&part->lookup, probe->cells[0], i);
+    if (unlikely(!in_place || !found_holds(probe->found)))
+        part->left[i] = true;
+    else if (part->lookup.touches)
+        touch(&part->lookup, probe->keys, &probe->found);
+}
+
+static void read_part(size_t begin, size_t end, void *wave)
+{
+    struct wave part = *(const struct wave *)wave;
+    const struct probing probing = *part.probing;
+
+    part.lookup.rows += begin * part.lookup.width;
+    part.left += begin;
+    probe_each(&probing, part.lookup.keys + begin, end - begin, visit_or_leave, &part);
+}
+
+static void read_left(struct lookup *lookup, const bool *left, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (left[i]) {
+            int64_t key = lookup->keys[i];
+            const struct keyset *set =
+                &lookup->body->partitions[partition_of(lookup->body, key_hash(key))].keys;
+
+            read_slowly(lookup, set, index_find(lookup->data, &set->index, key), i);
+        }
+}
+
 int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
                  const shoal_lookup_options *options, float *rows)
 {
     struct lookup lookup = lookup_for(table);
     struct probing probing = {.data = lookup.data, .body = lookup.body};
     uint16_t absent[TABLE_BLOCK];
+    bool left[TABLE_WAVE];
+    shoal_parallel_for *threads = table_threads(table, count);
     int rc = 0;
 
     lookup.read_only = options->read_only;
@@ -159,11 +202,19 @@ int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
     probing.for_marking = lookup.touches;
     probing_add(&probing, lookup.value);
     for (size_t first = 0; !rc && first < count; first += TABLE_BLOCK) {
+        size_t block = min_u64(count - first, TABLE_BLOCK), within = first % TABLE_WAVE;
+        size_t wave = min_u64(count - first, TABLE_WAVE);
+
         lookup.keys = keys + first;
         lookup.counts = options->counts ? options->counts + first : NULL;
         lookup.rows = rows + first * lookup.width;
         lookup.absent_count = 0;
-        probe_each(&probing, lookup.keys, min_u64(count - first, TABLE_BLOCK), visit, &lookup);
+        if (threads && !within)
+            threads(wave, read_part, &(struct wave){lookup, &probing, memset(left, 0, wave)});
+        if (threads)
+            read_left(&lookup, left + within, block);
+        else
+            probe_each(&probing, lookup.keys, block, visit, &lookup);
         rc = edit_each(&table->object, lookup.keys, absent, lookup.absent_count, admit, &lookup);
     }
     return rc;

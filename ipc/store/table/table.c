@@ -336,6 +336,15 @@ static shoal_table_info describe(const struct object *table, uint32_t value)
     return info;
 }
 
+int shoal_table_set_threads(shoal_table *table, shoal_parallel_for *parallel_for)
+{
+    int rc = table_enter(table, NULL);
+
+    if (!rc)
+        atomic_store(&table->parallel_for, parallel_for);
+    return rc;
+}
+
 int shoal_table_describe(shoal_table *table, shoal_table_info *info)
 {
     shoal_table_info whole;

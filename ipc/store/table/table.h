@@ -10,6 +10,7 @@ struct shoal_table {
     struct object object;
     uint32_t value; /* 0, or the slot that this handle is for */
     _Atomic(struct distinct *) distinct;
+    _Atomic(shoal_parallel_for *) parallel_for;
 };
 
 extern const struct object_kind table_kind;
@@ -70,6 +71,19 @@ void edit_end(struct edit *edit);
 
 /* The most keys that edit_each() takes. */
 #define TABLE_BLOCK 1024
+
+/*
+ * A large batch may go to the caller's threads, a wave at a time. They deal with the rows that are
+ * simply there, and leave the rest to the calling thread, which takes those in their order.
+ */
+#define TABLE_WAVE ((size_t)16 * TABLE_BLOCK)
+
+/* NULL if the calling thread is to do it all. */
+static inline shoal_parallel_for *table_threads(const shoal_table *table, size_t count)
+{
+    /* Pairs with shoal_table_set_threads(). */
+    return count >= (size_t)2 * TABLE_BLOCK ? atomic_load(&table->parallel_for) : NULL;
+}
 
 typedef int key_action(struct edit *edit, size_t i, struct found found, void *context);
 

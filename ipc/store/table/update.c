@@ -162,26 +162,79 @@ static void write_init(struct write *write, const shoal_table *table)
         write->mark = tracking_mark(load_relaxed(&write->body->tracking.cuts));
 }
 
-static int write_all(const shoal_table *table, struct write *write, size_t count)
+static void write_advance(struct write *write, size_t count)
+{
+    write->keys += count;
+    if (write->operands)
+        write->operands += count;
+    else
+        write->first_operand += count * write->format->width;
+}
+
+/* Writes the rows of a block that need no lock, and defers the rest. */
+static void write_present(struct write *write, size_t count)
 {
     struct probing probing = {write->data, write->body, .for_marking = write->mark};
-    uint32_t mode = float_mode_enter();
-    int rc = 0;
 
     for (uint32_t n = 0; n < write->value_count; n++)
         probing_add(&probing, write->values[n]);
-    for (size_t block; !rc && count; count -= block) {
-        block = min_u64(count, TABLE_BLOCK);
-        write->deferred_count = write->deferred_partitions = 0;
-        probe_each(&probing, write->keys, block, visit, write);
-        flush(write);
+    write->deferred_count = write->deferred_partitions = 0;
+    probe_each(&probing, write->keys, count, visit, write);
+    flush(write);
+}
+
+struct wave {
+    const struct write *write;
+    bool *left; /* for each key: whether the threads have deferred it */
+};
+
+static void write_part(size_t begin, size_t end, void *argument)
+{
+    const struct wave *wave = argument;
+    uint32_t mode = float_mode_enter();
+    struct write write;
+
+    memcpy(&write, wave->write, offsetof(struct write, deferred));
+    write_advance(&write, begin);
+    for (size_t block; begin < end; begin += block) {
+        block = min_u64(end - begin, TABLE_BLOCK);
+        write_present(&write, block);
+        for (size_t n = 0; n < write.deferred_count; n++)
+            wave->left[begin + write.deferred[n]] = true;
+        write_advance(&write, block);
+    }
+    float_mode_leave(mode);
+}
+
+static void defer_left(struct write *write, const bool *left, size_t count)
+{
+    write->deferred_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (left[i])
+            write->deferred[write->deferred_count++] = (uint16_t)i;
+}
+
+static int write_all(const shoal_table *table, struct write *write, size_t count)
+{
+    /* A scatter's keys may repeat, and an atomic table defers them all. */
+    shoal_parallel_for *threads = write->update && !write->body->atomic ? table_threads(table, count) : NULL;
+    uint32_t mode = float_mode_enter();
+    bool left[TABLE_WAVE];
+    int rc = 0;
+
+    for (size_t first = 0; !rc && first < count; first += TABLE_BLOCK) {
+        size_t block = min_u64(count - first, TABLE_BLOCK), within = first % TABLE_WAVE;
+        size_t wave = min_u64(count - first, TABLE_WAVE);
+
+        if (threads && !within)
+            threads(wave, write_part, &(struct wave){write, memset(left, 0, wave)});
+        if (threads)
+            defer_left(write, left + within, block);
+        else
+            write_present(write, block);
         rc = edit_each(&table->object, write->keys, write->deferred, write->deferred_count,
                        write_locked, write);
-        write->keys += block;
-        if (write->operands)
-            write->operands += block;
-        else
-            write->first_operand += block * write->format->width;
+        write_advance(write, block);
     }
     float_mode_leave(mode);
     return rc;

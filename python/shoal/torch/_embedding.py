@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from shoal._arrays import elements, integers
 from shoal._errors import InvalidError, ShapeError
 from shoal._table import HashTable
-from shoal.torch._table_gradients import Bags, Gradient, apply_after_backward
+from shoal.torch._table_gradients import Bags, Gradient, apply_after_backward, use_torch_threads
 
 
 class _Lookup(torch.autograd.Function):
@@ -70,6 +70,7 @@ class TableModule(nn.Module):
     def _read(self, keys: NDArray[Any], bags: Bags | None) -> Tensor:
         shape = keys.shape if bags is None else bags.offsets.shape
         rows = torch.empty(shape + self.table.row_shape, dtype=torch.float32, device="cpu")
+        use_torch_threads(self.table)
         self.table._lookup(keys, rows.numpy(), bags, not self.training, None, None)
         return rows
 

@@ -4,6 +4,7 @@ All that a table is given for one backward pass, or one step, makes one update. 
 same under any optimizer but SGD.
 """
 
+import ctypes
 import weakref
 from typing import Any, NamedTuple
 
@@ -12,6 +13,15 @@ import torch
 from numpy.typing import NDArray
 
 from shoal._table import Combiner, HashTable
+
+# PyTorch has it from 2.10 on.
+_parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
+_PARALLEL_FOR = ctypes.cast(_parallel_for or 0, ctypes.c_void_p).value or 0
+
+
+def use_torch_threads(table: HashTable) -> None:
+    """Comes before each call, since a handle that has been forked or unpickled starts afresh."""
+    table._use_torch_threads(_PARALLEL_FOR)
 
 
 class Bags(NamedTuple):
@@ -50,6 +60,7 @@ def identify(table: HashTable) -> tuple[str, str]:
 def apply(gradients: list[Gradient], step: int | None = None) -> None:
     """One update of one table."""
     table, keys, bags, rows = gradients[0]
+    use_torch_threads(table)
     if len(gradients) == 1:
         table._apply(keys, rows.numpy(), bags, step)
     else:

@@ -127,6 +127,27 @@ def test_bags_follow_torch(dom, how, options, uses):
     assert_near(weight(ours), theirs.weight - 0.1 * theirs.weight.grad)
 
 
+def test_large_batches_follow_torch_on_its_threads(script):
+    """In a process of its own, since one that has started OpenMP's threads should not fork."""
+    script("""
+        import os, torch, shoal, shoal.torch
+
+        torch.set_num_threads(1)
+        table = shoal.open().hash_table("t", 5, optimizer=shoal.SGD(0.1))
+        ours, theirs = shoal.torch.Embedding(table), torch.nn.Embedding(9000, 5)
+        ours.load_state_dict(theirs.state_dict())
+        keys = torch.randint(9000, (6000,))
+        theirs(keys).sin().sum().backward()
+
+        torch.set_num_threads(3)
+        threads = len(os.listdir("/proc/self/task"))
+        rows = ours(keys)
+        assert len(os.listdir("/proc/self/task")) == threads + 2
+        rows.sin().sum().backward()
+        torch.testing.assert_close(ours(torch.arange(9000)), theirs.weight - theirs.weight.grad / 10)
+    """)
+
+
 def test_bad_input(dom):
     table = dom.hash_table("t", DIM)
     bag, keys = EmbeddingBag(table), torch.tensor([1, 2])
