@@ -1,11 +1,12 @@
 /* Copying elements and rows in and out, whatever the shards. */
 #include <string.h>
 
+#include "ipc/numeric/prefetch.h"
 #include "ipc/store/dense/body.h"
 #include "shm/lock.h"
 
 /* How many rows ahead a gather or scatter asks for memory. */
-#define ROWS_AHEAD 16
+#define ROWS_AHEAD 32
 
 int writing_begin(const shoal_variable *variable, bool alone, struct writing *writing)
 {
@@ -133,11 +134,13 @@ HOT_INLINE void copy_rows(const struct plane *plane, const int64_t *ids, size_t 
                           enum direction direction, char *rows)
 {
     const uint64_t width = plane->layout.width;
+    const uint32_t reach = prefetch_reach(width * plane->layout.size);
 
     for (size_t i = 0; i < count && width; i++) {
         if (i + ROWS_AHEAD < count)
-            __builtin_prefetch(run_data(
-                plane, layout_run(&plane->layout, (uint64_t)ids[i + ROWS_AHEAD] * width, 1)));
+            prefetch_row(run_data(plane, layout_run(&plane->layout,
+                                                    (uint64_t)ids[i + ROWS_AHEAD] * width, 1)),
+                         reach);
         copy(plane, (uint64_t)ids[i] * width, width, direction,
              rows + i * width * plane->layout.size);
     }

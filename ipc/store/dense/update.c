@@ -1,4 +1,5 @@
 /* Optimizers on dense variables. */
+#include "ipc/numeric/prefetch.h"
 #include "ipc/store/dense/body.h"
 #include "ipc/store/distinct.h"
 
@@ -20,9 +21,7 @@ static void flush(struct batch *batch)
 
 static void *fetched(void *start, size_t bytes)
 {
-    /* The processor follows a longer stretch by itself. */
-    for (size_t offset = 0; offset < min_u64(bytes, 4 * CACHE_LINE); offset += CACHE_LINE)
-        prefetch_for_write((char *)start + offset);
+    prefetch_row(start, prefetch_reach(bytes));
     return start;
 }
 
