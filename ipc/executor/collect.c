@@ -14,7 +14,8 @@ static COLD int explain(const shoal_pool *pool, const struct record *record, uin
     switch (error_cause(error)) {
     case CAUSE_NODE:
         return fail(status, "pool '%s': node '%s' failed: %.*s", name,
-                    node_name(&pool->view.plan, node), REASON_SIZE, record->reason);
+                    node_name(&pool->view.plan, node), REASON_SIZE,
+                    record->reason[0] ? record->reason : "its worker left no reason");
     case CAUSE_WORKER_DIED:
         if (pool->view.plan.nodes[node].idempotent)
             return fail(status, "pool '%s': node '%s' has lost its worker %d times in one run",

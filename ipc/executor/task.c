@@ -60,11 +60,18 @@ static uint64_t signature(const shoal_worker *worker)
 
 static void fail_run(shoal_worker *worker, int status, const char *reason)
 {
+    char *text = worker->flow.record->reason;
+
     /* The run cannot end while this worker has a node, so the reason is there in time. */
-    if (run_fail(&worker->executor.view, worker->flow.run, CAUSE_NODE,
-                 status <= SHOAL_ERR_INVALID && status > -256 ? status : SHOAL_ERR_ABORTED,
-                 worker->node))
-        (void)snprintf(worker->flow.record->reason, REASON_SIZE, "%s", reason);
+    if (!run_fail(&worker->executor.view, worker->flow.run, CAUSE_NODE,
+                  status <= SHOAL_ERR_INVALID && status > -256 ? status : SHOAL_ERR_ABORTED,
+                  worker->node) ||
+        !*reason)
+        return;
+    /* The first byte commits it, or a kill would leave it joined to an earlier run's. */
+    (void)snprintf(text + 1, REASON_SIZE - 1, "%s", reason + 1);
+    in_program_order();
+    text[0] = reason[0];
 }
 
 void task_report(shoal_worker *worker, int status)

@@ -171,6 +171,12 @@ static void join_as_worker(struct trial *trial)
     fill_and_empty(trial);
 }
 
+static void join_without_worker(struct trial *trial)
+{
+    join(trial);
+    worker = NULL;
+}
+
 static void leave(struct trial *trial)
 {
     close_own_worker(trial);
@@ -301,6 +307,84 @@ static void after_abandoning(struct trial *trial)
     leave(trial);
 }
 
+static void cancel_own(struct trial *trial)
+{
+    (void)trial;
+    assert_ok(shoal_pool_cancel(pool, jobs[0].run));
+}
+
+/* The survivor may have finished it first. */
+static void after_cancelling(struct trial *trial)
+{
+    if ((status = shoal_pool_wait(pool, jobs[0].run, 0, NULL)) == SHOAL_CANCELLED)
+        assert_ok(shoal_tensor_release(jobs[0].bindings[0].tensor));
+    else
+        judge_job(trial, &jobs[0], status, false);
+    leave(trial);
+}
+
+static void prepare_queued_job(struct trial *trial)
+{
+    join_without_worker(trial);
+    start_job(trial, &jobs[0]);
+    assert_that(counts(executor).queued == 1);
+}
+
+static void set_up_full(struct trial *trial)
+{
+    set_up(trial);
+    submit_runs(trial);
+}
+
+static void stage_nothing(struct trial *trial)
+{
+    (void)trial;
+}
+
+static shoal_poller *poller;
+
+static void note_end(int result, const shoal_run_result *run, void *trial)
+{
+    (void)run;
+    judge_job(trial, &jobs[0], result, false);
+}
+
+static void prepare_poller(struct trial *trial)
+{
+    prepare_job(trial);
+    poller = open_poller(trial->domain);
+}
+
+static void submit_async(struct trial *trial)
+{
+    jobs[0].open = true;
+    assert_ok(shoal_pool_run_async(pool, jobs[0].bindings, 2,
+                                   SHOAL_OPTIONS(run, .tag = jobs[0].number), poller, note_end,
+                                   trial, NULL));
+}
+
+static void prepare_callback(struct trial *trial)
+{
+    prepare_poller(trial);
+    submit_async(trial);
+    drain(worker);
+}
+
+static void poll_once(struct trial *trial)
+{
+    (void)trial;
+    status = shoal_poll(poller, 0, 0, NULL, NULL);
+}
+
+static void after_async(struct trial *trial)
+{
+    drain(worker);
+    poll_once(trial);
+    assert_that(!jobs[0].open);
+    shoal_poller_close(poller);
+    leave(trial);
+}
+
 static void prepare_ended_job(struct trial *trial)
 {
     prepare_started_job(trial);
@@ -323,12 +407,6 @@ static void join_and_part(struct trial *trial)
 {
     open_own_worker(trial);
     close_own_worker(trial);
-    worker = NULL;
-}
-
-static void join_without_worker(struct trial *trial)
-{
-    join(trial);
     worker = NULL;
 }
 
@@ -509,6 +587,16 @@ CRASH_CASES
     add("collect", harmless, &alone);
     harmless.victim = (struct crash_script){join_without_worker, join_and_part, leave};
     add("join-and-leave", harmless, &one);
+    harmless.victim = (struct crash_script){prepare_started_job, cancel_own, after_cancelling};
+    add("cancel", harmless, &full);
+    harmless.victim = (struct crash_script){prepare_poller, submit_async, after_async};
+    add("submit-async", harmless, &alone);
+    harmless.victim = (struct crash_script){prepare_callback, poll_once, after_async};
+    add("call-back", harmless, &alone);
+    harmless.victim = (struct crash_script){prepare_queued_job, cancel_own, after_cancelling};
+    harmless.set_up = set_up_full;
+    harmless.stage = stage_nothing;
+    add("cancel-queued", harmless, &full);
     add("create-pool",
         (struct crash_case){.set_up = set_up_for_spare,
                             .victim = {prepare_graph, create_spare, after_success},

@@ -334,6 +334,71 @@ static int has_first(struct trial *trial)
     return first == SHOAL_ERR_EXISTS;
 }
 
+static int add_model(void)
+{
+    return shoal_registry_add_model(
+        registry, &(shoal_model){.name = "net", .framework = "second", .constraint = "^1"});
+}
+
+static void enter_with_framework(struct trial *trial)
+{
+    enter(trial);
+    assert_ok(add_framework("second"));
+}
+
+static void add_own_model(struct trial *trial)
+{
+    (void)trial;
+    assert_ok(add_model());
+}
+
+static int has_model(struct trial *trial)
+{
+    shoal_model found = {.size = sizeof(found)};
+    int rc = add_model();
+
+    assert_that(!rc || rc == SHOAL_ERR_EXISTS);
+    assert_ok(shoal_registry_find_model(
+        registry, &(shoal_framework){.name = "second", .version = "1"}, "net", NULL, &found));
+    assert_that(!strcmp(found.canonical, "second:1/net:latest") && !strcmp(found.constraint, "^1"));
+    settle(trial);
+    return rc == SHOAL_ERR_EXISTS;
+}
+
+/* It has given its outputs already, which must not leak. */
+static void refuse_batch(shoal_call *const *calls, size_t count, void *trial)
+{
+    for (size_t i = 0; i < count; i++) {
+        fill_in(trial, calls[i]);
+        shoal_call_fail(calls[i], SHOAL_ERR_CORRUPT, "on purpose");
+    }
+}
+
+static void enter_to_refuse(struct trial *trial)
+{
+    enter(trial);
+    assert_ok(shoal_server_open(registry, "m", "1",
+                                SHOAL_OPTIONS(server, .function = refuse_batch, .context = trial),
+                                &server));
+}
+
+static void serve_batch(struct trial *trial)
+{
+    (void)trial;
+    assert_ok(shoal_server_serve(server, 0));
+}
+
+/* 1 if the failure has arrived, whole. Otherwise the request fails over. */
+static int is_refused(struct trial *trial)
+{
+    int rc = shoal_predictor_wait(predictor, request, 0, &prediction);
+
+    if (!(under_way = rc == SHOAL_TIMED_OUT))
+        assert_error(rc, SHOAL_ERR_CORRUPT, "on purpose");
+    settle(trial);
+    return rc == SHOAL_ERR_CORRUPT;
+}
+
 /* Leaves an entry, a request that it has answered, and one that it is working on. */
 static void call_oneself(struct trial *trial)
 {
@@ -451,6 +516,15 @@ CRASH_CASES
                                                          .victim = {enter, add_first, leave},
                                                          .meanwhile = add_second,
                                                          .verdict = has_first});
+    add_with_outcome("add-model", (struct crash_case){.set_up = enter_with_framework,
+                                                      .victim = {enter, add_own_model, leave},
+                                                      .meanwhile = lap,
+                                                      .verdict = has_model});
+    add_with_outcome("refuse", (struct crash_case){.set_up = enter,
+                                                   .victim = {enter_to_refuse, serve_batch, leave},
+                                                   .stage = submit,
+                                                   .meanwhile = lap,
+                                                   .verdict = is_refused});
     add("recover", enter, SCRIPT(NULL, recover, NULL), leave_a_corpse, recover_and_lap);
     add_client_cases();
     add_server_cases();
