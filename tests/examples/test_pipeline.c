@@ -1,11 +1,15 @@
 /* shoal-pipeline learns what shoal-train does, whatever happens to its processes. */
+#include <errno.h>
+#include <linux/io_uring.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tests/examples/idx_files.h"
+#include "tests/support/confine.h"
 
 #define PIPELINE SHOAL_PIPELINE, "--data=data"
 #define pipeline(...) (program_start(PIPELINE, __VA_ARGS__), finish_training())
@@ -109,6 +113,48 @@ static void it_shares_checkpoints_with_shoal_train(void **state)
     assert_exit(program_run(PIPELINE, "--checkpoint=saved"), 1, "micro-batches 2, not 4");
 }
 
+static void note_writer(const shoal_object_info *object, void *without_io_uring)
+{
+    for (const shoal_figure *figure = object->figures; figure; figure = figure->next)
+        if (!strcmp(figure->name, "without_io_uring"))
+            *(int *)without_io_uring = (int)figure->value;
+}
+
+static void observe(const char *name, void *without_io_uring)
+{
+    shoal_domain *observer;
+
+    assert_ok(shoal_domain_open(name, SHOAL_OPTIONS(domain, .observe = true), &observer));
+    assert_ok(shoal_domain_list_objects(observer, note_writer, without_io_uring));
+    shoal_domain_close(observer);
+}
+
+/* Asks the job's domain how its last checkpoint reached the disk. */
+static void save_and_ask(void *refused)
+{
+    int without_io_uring = -1;
+
+    if (refused)
+        confine_refuse(SYS_io_uring_setup, EPERM);
+    program_start(PIPELINE, "--epochs=400", refused ? "--checkpoint=a" : "--checkpoint=b");
+    program_await("epoch 3/"); /* its save has waited for the one before */
+    assert_ok(shoal_domain_list(observe, &without_io_uring));
+    program_kill(program.pid);
+    assert_int_equal(without_io_uring, refused != NULL);
+}
+
+static void it_saves_through_io_uring_unless_that_is_refused(void **state)
+{
+    int ring = (int)syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
+
+    (void)state;
+    if (ring < 0)
+        skip();
+    close(ring);
+    save_and_ask(NULL);
+    child_join(child_start(save_and_ask, &ring));
+}
+
 static void it_writes_its_graph_and_a_timeline(void **state)
 {
     (void)state;
@@ -160,6 +206,7 @@ int main(void)
         data_test(a_sole_worker_is_waited_for),
         data_test(it_resumes_from_its_checkpoints),
         data_test(it_shares_checkpoints_with_shoal_train),
+        data_test(it_saves_through_io_uring_unless_that_is_refused),
         data_test(it_writes_its_graph_and_a_timeline),
         data_test(mistakes_are_named),
         sandbox_test(the_defaults_learn_fashion_mnist),
