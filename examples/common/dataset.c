@@ -13,6 +13,10 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "vectorised.h"
+
+#define ROWS_AHEAD 4
+
 /* What follows the prefix in a file's name, as in train-images-idx3-ubyte.gz. */
 #define FILE_PATTERN "%s-%s[-.]idx[0-9]-+([a-z])?(.gz)"
 
@@ -207,10 +211,15 @@ void dataset_free(struct dataset *data)
     idx_free(&data->test.labels);
 }
 
-void dataset_normalise(const struct dataset *data, const float *pixels, size_t count, float *out)
+VECTORISED static void rescale(const float *in, size_t count, float mean, float scale, float *out)
 {
     for (size_t i = 0; i < count; i++)
-        out[i] = (pixels[i] - data->mean) * data->scale;
+        out[i] = (in[i] - mean) * scale;
+}
+
+void dataset_normalise(const struct dataset *data, const float *pixels, size_t count, float *out)
+{
+    rescale(pixels, count, data->mean, data->scale, out);
 }
 
 void dataset_sample(const struct dataset *data, const struct split *split, size_t index,
@@ -219,4 +228,16 @@ void dataset_sample(const struct dataset *data, const struct split *split, size_
     idx_row(&split->images, index, sample);
     dataset_normalise(data, sample, data->pixels, sample);
     idx_row(&split->labels, index, &sample[data->pixels]);
+}
+
+void dataset_gather(const struct dataset *data, const struct split *split, const uint64_t *indices,
+                    size_t count, float *samples)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (i + ROWS_AHEAD < count) {
+            idx_prefetch(&split->images, indices[i + ROWS_AHEAD]);
+            idx_prefetch(&split->labels, indices[i + ROWS_AHEAD]);
+        }
+        dataset_sample(data, split, indices[i], samples + i * (data->pixels + 1));
+    }
 }

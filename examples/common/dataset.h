@@ -30,3 +30,7 @@ void dataset_normalise(const struct dataset *data, const float *pixels, size_t c
 /* Writes a sample as pixels + 1 floats: the image, normalised, and then its label. */
 void dataset_sample(const struct dataset *data, const struct split *split, size_t index,
                     float *sample);
+
+/* Several of those, one after the other. It is faster where they are scattered. */
+void dataset_gather(const struct dataset *data, const struct split *split, const uint64_t *indices,
+                    size_t count, float *samples);

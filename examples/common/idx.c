@@ -2,8 +2,15 @@
 
 #include <err.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <zlib.h>
+
+#include "vectorised.h"
+
+#define HUGE_PAGE ((size_t)2 << 20)
+#define CACHE_LINE 64
+#define MOST_PREFETCHED 2048 /* by then the processor has seen the pattern */
 
 enum {
     IDX_UBYTE = 0x08,
@@ -86,9 +93,11 @@ void idx_read(char *path, struct idx *idx)
         err(1, "%s", path);
     *idx = (struct idx){.path = path};
     read_header(file, idx);
-    idx->data = malloc(idx->bytes);
+    /* Rows are read in random order, and in small pages each would miss the TLB. */
+    idx->data = aligned_alloc(HUGE_PAGE, (idx->bytes / HUGE_PAGE + 1) * HUGE_PAGE);
     if (!idx->data)
         err(1, "%s: %zu bytes", path, idx->bytes);
+    madvise(idx->data, idx->bytes, MADV_HUGEPAGE);
     got = read_some(file, path, idx->data, idx->bytes);
     if (got < idx->bytes)
         errx(1, "%s: cut short: it has %zu of %zu bytes of data", path, got, idx->bytes);
@@ -129,14 +138,28 @@ static float to_float(int type, uint64_t bits)
     }
 }
 
+void idx_prefetch(const struct idx *idx, size_t row)
+{
+    size_t bytes = idx->width * element_size(idx->type);
+
+    for (size_t i = 0; i < bytes && i < MOST_PREFETCHED; i += CACHE_LINE)
+        __builtin_prefetch(idx->data + row * bytes + i);
+}
+
+VECTORISED static void widen_bytes(const uint8_t *restrict bytes, size_t count,
+                                   float *restrict values)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = bytes[i];
+}
+
 void idx_row(const struct idx *idx, size_t row, float *values)
 {
     size_t size = element_size(idx->type);
     const uint8_t *data = idx->data + row * idx->width * size;
 
     if (idx->type == IDX_UBYTE)
-        for (size_t i = 0; i < idx->width; i++)
-            values[i] = data[i];
+        widen_bytes(data, idx->width, values);
     else
         for (size_t i = 0; i < idx->width; i++)
             values[i] = to_float(idx->type, big_endian(data + i * size, size));

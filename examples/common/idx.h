@@ -19,3 +19,6 @@ void idx_free(struct idx *idx);
 
 /* Converts one row into `width` floats. */
 void idx_row(const struct idx *idx, size_t row, float *values);
+
+/* Starts to fetch a row that idx_row() will soon be asked for. */
+void idx_prefetch(const struct idx *idx, size_t row);

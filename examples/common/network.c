@@ -7,10 +7,14 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "stream.h"
+#include "vectorised.h"
+
 #define LEARNING_RATE 0.002
 #define HALF_RATE_SAMPLES 200000.0 /* the rate has halved after this many samples */
 #define MEAN_DECAY 0.9F
 #define VARIANCE_DECAY 0.999F
+#define UPDATE_BLOCK 256
 
 /* A dense layer: `outputs` rows of `inputs` weights at `offset`, and then the biases. */
 struct layer {
@@ -197,22 +201,35 @@ static float learning_rate(uint64_t step, unsigned trainers)
     return (float)(LEARNING_RATE / (1 + age * age) * unbias);
 }
 
-void network_update(const struct model *model, const float *gradient, const float *totals,
-                    uint64_t step, unsigned trainers, size_t begin, size_t end)
+VECTORISED static void adam(float *restrict weights, float *restrict mean, float *restrict variance,
+                            const float *restrict gradient, size_t count, float per_sample,
+                            float rate)
 {
-    float per_sample = 1 / totals[TOTAL_SAMPLES];
-    float rate = learning_rate(step, trainers);
-    float *restrict weights = model->weights;
-    float *restrict mean = model->mean;
-    float *restrict variance = model->variance;
-
-    for (size_t i = begin; i < end; i++) {
+    for (size_t i = 0; i < count; i++) {
         float slope = flush(gradient[i] * per_sample);
 
         mean[i] = flush(MEAN_DECAY * mean[i] + (1 - MEAN_DECAY) * slope);
         variance[i] = flush(VARIANCE_DECAY * variance[i] + (1 - VARIANCE_DECAY) * slope * slope);
         weights[i] -= rate * mean[i] / (sqrtf(variance[i]) + 1e-7F);
     }
+}
+
+void network_update(const struct model *model, const float *gradient, const float *totals,
+                    uint64_t step, unsigned trainers, size_t begin, size_t end)
+{
+    float per_sample = 1 / totals[TOTAL_SAMPLES], rate = learning_rate(step, trainers);
+    float block[UPDATE_BLOCK];
+    size_t at = begin;
+
+    for (; model->shared && at + UPDATE_BLOCK <= end; at += UPDATE_BLOCK) {
+        memcpy(block, model->weights + at, sizeof(block));
+        adam(block, model->mean + at, model->variance + at, gradient + at, UPDATE_BLOCK, per_sample,
+             rate);
+        stream_floats(model->weights + at, block, UPDATE_BLOCK);
+    }
+    adam(model->weights + at, model->mean + at, model->variance + at, gradient + at, end - at,
+         per_sample, rate);
+    stream_end();
 }
 
 double network_test_accuracy(const struct dataset *data, const float *weights)

@@ -4,10 +4,13 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "dataset.h"
 
 #define BATCH_SIZE 128
 #define HIDDEN 256
+#define FLOATS_IN_LINE 16
 
 /* The totals that follow the gradient in its array, so that one sum over trainers covers all. */
 enum {
@@ -18,6 +21,7 @@ enum {
 
 struct model {
     float *weights, *mean, *variance;
+    bool shared; /* other processors read the weights between updates */
 };
 
 size_t network_size(const struct dataset *data);

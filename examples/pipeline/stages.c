@@ -71,12 +71,12 @@ static struct model layer_in_variables(const struct job *job, struct span span)
     const struct model *all = &job->model;
 
     return (struct model){all->weights + span.first, all->mean + span.first,
-                          all->variance + span.first};
+                          all->variance + span.first, false};
 }
 
 static struct model layer_in_tensor(float *rows, struct span span)
 {
-    return (struct model){rows, rows + span.count, rows + 2 * span.count};
+    return (struct model){rows, rows + span.count, rows + 2 * span.count, false};
 }
 
 static void copy_layer(struct model to, struct model from, struct span span)

@@ -52,16 +52,22 @@ void job_open(struct job *job, const char *name)
     job->steps = (job->batches + flags->trainers - 1) / flags->trainers;
 
     check(shoal_domain_open(name, NULL, &job->domain));
-    /* Loaders stay at most four steps ahead. A window of less than one step would deadlock. */
-    check(shoal_workqueue_open(job->domain, "work",
-                               SHOAL_OPTIONS(workqueue, .count = job->batches,
-                                             .num_epochs = flags->epochs,
-                                             .window = 4 * flags->trainers),
-                               &job->queue));
-    check(shoal_rendezvous_open(job->domain, "batches", NULL, &job->rendezvous));
+    /*
+     * Loaders stay at most four steps ahead; a window of less than one step would deadlock. They
+     * share the trainers' cores, so neither spins while it waits for the other.
+     */
+    check(shoal_workqueue_open(
+        job->domain, "work",
+        SHOAL_OPTIONS(workqueue, .count = job->batches, .num_epochs = flags->epochs,
+                      .window = 4 * flags->trainers, .wait = SHOAL_WAIT_SLEEP),
+        &job->queue));
+    check(shoal_rendezvous_open(job->domain, "batches",
+                                SHOAL_OPTIONS(rendezvous, .wait = SHOAL_WAIT_SLEEP),
+                                &job->rendezvous));
     job->model.weights = open_variable(job, 0, "weights", SHOAL_FLOAT32, size, randomize);
     job->model.mean = open_variable(job, 1, "adam/mean", SHOAL_FLOAT32, size, NULL);
     job->model.variance = open_variable(job, 2, "adam/variance", SHOAL_FLOAT32, size, NULL);
+    job->model.shared = flags->trainers > 1;
     job->steps_done = open_variable(job, 3, "steps_done", SHOAL_UINT64, 1, NULL);
 }
 
@@ -81,16 +87,13 @@ static shoal_tensor build_batch(const struct job *job, const shoal_lease *lease)
     const struct dataset *data = job->data;
     uint64_t total = data->train.images.rows, first = lease->position * BATCH_SIZE;
     int64_t shape[] = {total - first < BATCH_SIZE ? total - first : BATCH_SIZE, data->pixels + 1};
+    uint64_t indices[BATCH_SIZE];
     shoal_tensor batch;
-    float *samples;
 
+    for (int64_t i = 0; i < shape[0]; i++)
+        indices[i] = shoal_workqueue_shuffle(job->flags->seed, lease->epoch, total, first + i);
     check(shoal_tensor_alloc(job->domain, SHOAL_FLOAT32, 2, shape, NULL, &batch));
-    samples = shoal_tensor_data(batch);
-    for (int64_t i = 0; i < shape[0]; i++) {
-        uint64_t index = shoal_workqueue_shuffle(job->flags->seed, lease->epoch, total, first + i);
-
-        dataset_sample(data, &data->train, index, samples + i * shape[1]);
-    }
+    dataset_gather(data, &data->train, indices, shape[0], shoal_tensor_data(batch));
     return batch;
 }
 
@@ -123,6 +126,12 @@ bool job_receive(const struct job *job, uint64_t step, unsigned rank, shoal_mess
     return true;
 }
 
+/* Each share begins at a cache line. */
+static size_t share_start(size_t size, unsigned rank, unsigned trainers)
+{
+    return rank == trainers ? size : size / FLOATS_IN_LINE * rank / trainers * FLOATS_IN_LINE;
+}
+
 static void train_step(const struct job *job, shoal_group *group, struct key key, shoal_tensor sums)
 {
     float *gradient = shoal_tensor_data(sums);
@@ -144,7 +153,8 @@ static void train_step(const struct job *job, shoal_group *group, struct key key
     /* Nobody leaves the all-reduce before all have entered it, and so have read the weights. */
     check(shoal_group_allreduce_tensor(group, sums, SHOAL_SUM, SHOAL_FOREVER));
     network_update(&job->model, gradient, gradient + size, key.step, trainers,
-                   size * key.rank / trainers, size * (key.rank + 1) / trainers);
+                   share_start(size, key.rank, trainers),
+                   share_start(size, key.rank + 1, trainers));
     if (message.has_lease)
         check(shoal_workqueue_ack(job->queue, &message.lease));
     /* Nobody can pass this step before rank 0 has reached the barrier, so it asks in time. */
