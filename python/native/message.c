@@ -27,6 +27,15 @@ static struct tensor *pack_object(struct resource *domain, PyObject *value)
     return (struct tensor *)PyObject_CallFunctionObjArgs(pack.object, value, allocator, NULL);
 }
 
+/* The buffer of a numpy.ma.MaskedArray leaves its mask out. */
+static bool is_masked(PyObject *array)
+{
+    PyTypeObject *type = Py_TYPE(array);
+
+    return PyType_GetFlags(type) & Py_TPFLAGS_HEAPTYPE &&
+           PyObject_HasAttrString((PyObject *)type, "mask");
+}
+
 /* Having a buffer is not enough: bytes and NumPy's scalars should arrive as what they are. */
 static bool is_array(PyObject *value)
 {
@@ -38,7 +47,8 @@ static bool is_array(PyObject *value)
         return false;
     if (!attribute && !(attribute = PyUnicode_InternFromString("__dlpack__")))
         PyErr_Clear();
-    return attribute && PyObject_HasAttr((PyObject *)Py_TYPE(value), attribute);
+    return attribute && PyObject_HasAttr((PyObject *)Py_TYPE(value), attribute) &&
+           !is_masked(value);
 }
 
 static struct tensor *choose(struct resource *domain, PyObject *value, bool share, bool copy)

@@ -221,6 +221,22 @@ static PyObject *method_copy_from(PyObject *self, PyObject *object)
     Py_RETURN_NONE;
 }
 
+static PyObject *get_item(PyObject *self, PyObject *index)
+{
+    OWNED *view = tensor_numpy(self, NULL);
+
+    return view ? PyObject_GetItem(view, index) : NULL;
+}
+
+static int set_item(PyObject *self, PyObject *index, PyObject *value)
+{
+    OWNED *view = tensor_numpy(self, NULL);
+
+    if (!view)
+        return -1;
+    return value ? PyObject_SetItem(view, index, value) : PyObject_DelItem(view, index);
+}
+
 static PyObject *method_retain(PyObject *self, UNUSED PyObject *nothing)
 {
     return (PyObject *)tensor_retain((struct tensor *)self);
@@ -335,13 +351,15 @@ bool tensor_set_up(PyObject *module)
 {
     static char doc[] = "A contiguous array in a domain, with the buffer protocol and DLPack.\n\n"
                         "Its memory lasts while any process has a handle to it or a view of it. It "
-                        "pickles by value.";
+                        "indexes as a NumPy array does, and pickles by value.";
     static PyType_Slot slots[] = {
         {Py_tp_doc, doc},
         {Py_tp_dealloc, tensor_dealloc},
         {Py_tp_repr, tensor_repr},
         {Py_tp_methods, methods},
         {Py_tp_getset, properties},
+        {Py_mp_subscript, get_item},
+        {Py_mp_ass_subscript, set_item},
         {Py_bf_getbuffer, tensor_get_buffer},
         {Py_bf_releasebuffer, tensor_release_buffer},
         {0},

@@ -225,7 +225,7 @@ class Domain(_native.Domain, Steps):
     def work_queue(
         self,
         name: str,
-        works: Iterable[Text] | int | None = None,
+        works: Iterable[Text] | int | range | None = None,
         *,
         num_epochs: float | None = None,
         shuffle: bool = False,
@@ -438,9 +438,11 @@ def open(
     """Creates or joins a domain. Its contents last while any process has it open.
 
     A name with a "/" is a file, which serves processes in different containers. Without a name it
-    draws one that no other job has. `capacity` is a limit and not an allocation, and only the
-    creator's counts. `warm_bytes` is how much released memory this process keeps for reuse, and
-    `timeout` how long it waits for a stopped peer's lock; for those two its first open counts.
+    draws one that no other job has; the ranks of `shoal run` find theirs in $SHOAL_DOMAIN.
+
+    `capacity` is a limit and not an allocation, and only the creator's counts. `warm_bytes` is how
+    much released memory this process keeps for reuse, and `timeout` how long it waits for a stopped
+    peer's lock; for those two its first open counts.
     """
     return Domain(
         name,

@@ -55,4 +55,7 @@ def as_bytes(texts: object, what: str) -> list[bytes]:
     """Encodes each of many texts as a file name is encoded."""
     if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
         raise TypeError(f"{what} must be a list of str, bytes or paths, not {type(texts).__name__}")
-    return [os.fsencode(text) for text in texts]
+    try:
+        return [os.fsencode(text) for text in texts]
+    except TypeError as error:
+        raise TypeError(f"{what}: {error}") from error

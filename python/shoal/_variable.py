@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy
 
@@ -93,10 +93,7 @@ def _filler(make: Callable[[], Any], asked: Any) -> Callable[..., Array]:
         if value.shape != shape:
             raise ShapeError(f"cannot copy shape {tuple(value.shape)} into {shape}")
         axis, first, stride = place
-        indexable = value if hasattr(value, "__getitem__") else value.numpy()
-        return indexable[
-            (slice(None),) * axis + (slice(first, first + part[axis] * stride, stride),)
-        ]
+        return value[(slice(None),) * axis + (slice(first, first + part[axis] * stride, stride),)]
 
     return fill
 
@@ -155,6 +152,16 @@ class Variable(_native.Variable, Object):
         """The name of the elements' type."""
         return self.info().dtype
 
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
     def tensor(self) -> _native.Tensor:
         """The same bytes as a tensor, which can be sent or reduced like any other."""
         return self._view().retain()
@@ -181,6 +188,24 @@ class Variable(_native.Variable, Object):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._view().numpy()[index] = value
+
+    # Without these, `variable -= array` would rebind the name to a private array.
+    def _update(self, operation: Callable[..., Any], operand: Array) -> Self:
+        view = self._view().numpy()
+        operation(view, operand, out=view)
+        return self
+
+    def __iadd__(self, operand: Array) -> Self:
+        return self._update(numpy.add, operand)
+
+    def __isub__(self, operand: Array) -> Self:
+        return self._update(numpy.subtract, operand)
+
+    def __imul__(self, operand: Array) -> Self:
+        return self._update(numpy.multiply, operand)
+
+    def __itruediv__(self, operand: Array) -> Self:
+        return self._update(numpy.divide, operand)
 
     def read(self, first: int | None = None, count: int | None = None, *, out: Array = None) -> Any:
         """A copy of the whole, whatever the shards; or of `count` elements from the `first`."""

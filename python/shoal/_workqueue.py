@@ -210,7 +210,7 @@ class WorkQueue(_native.WorkQueue, Object):
         self,
         domain: Domain,
         name: str,
-        works: Iterable[Text] | int | None = None,
+        works: Iterable[Text] | int | range | None = None,
         *,
         num_epochs: float | None = None,
         prefix: Text | None = None,
@@ -219,11 +219,15 @@ class WorkQueue(_native.WorkQueue, Object):
     ) -> None:
         if num_epochs == 0:
             raise InvalidError(f"work queue {name!r}: num_epochs must be at least 1")
-        if isinstance(works, SupportsIndex) and not isinstance(works, Iterable):
+        if isinstance(works, range) and works and works == range(len(works)):
+            options["count"] = len(works)
+        elif isinstance(works, SupportsIndex) and not isinstance(works, Iterable):
             options["count"] = operator.index(works)
         elif works is not None:
             options["works"] = tuple(as_bytes(works, "works"))
             options["count"] = len(options["works"])
+            if not options["works"] and not options.get("appendable"):
+                raise InvalidError(f"work queue {name!r}: the list of works is empty")
         if record_counts is not None:
             options["record_counts"] = tuple(_UNBOUNDED if n is None else n for n in record_counts)
         options["num_epochs"] = _UNBOUNDED if num_epochs == math.inf else num_epochs

@@ -10,7 +10,9 @@ import pytest
 import shoal
 
 PINNED = pathlib.Path(__file__).with_name("public_api.txt")
-PROTOCOLS = "array call contains dlpack enter getitem iter len setitem".split()
+PROTOCOLS = (
+    "array call contains dlpack enter getitem iadd imul isub iter itruediv len setitem".split()
+)
 BUILT_BY_USERS = shoal.Checkpoint, shoal.Graph, shoal.Scope, shoal._settings.Setting
 
 

@@ -2,6 +2,8 @@
 
 import pathlib
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -18,3 +20,9 @@ EXAMPLES = {
 @pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
 def test_example(script, code):
     script(code)
+
+
+def test_the_guides_job_runs_on_several_ranks(tmp_path):
+    (code,) = (code for code in EXAMPLES.values() if 'os.environ.get("SHOAL_DOMAIN")' in code)
+    command = "shoal", "run", "-n", "3", "--", sys.executable, "-c", code
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0

@@ -189,6 +189,11 @@ def test_bad_queues(dom):
     for options in {"works": []}, {"num_epochs": 0}, {"record_counts": [1]}:
         with pytest.raises(shoal.InvalidError):
             dom.work_queue("q", **{"works": ["a", "b"], **options})
+    with pytest.raises(shoal.InvalidError, match="is empty"):
+        dom.work_queue("q", iter([]))
+    with pytest.raises(TypeError, match="works: .* not int"):
+        dom.work_queue("q", range(1, 3))
+    assert [work.index for work in dom.work_queue("numbers", range(2))] == [0, 1]
     dom.work_queue("q", ["a"])
     for works in ["b"], []:
         with pytest.raises(ValueError):

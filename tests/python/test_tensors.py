@@ -289,3 +289,19 @@ def test_a_conversion_that_must_not_copy(dom):
     assert tensor.__array__("float32").tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="copy"):
         tensor.__array__("float32", copy=False)
+
+
+def test_indexing_leaves_no_view_behind(dom, ring):
+    tensor = dom.zeros((2, 3), "int8")
+    tensor[1, 1:] = 4, 5
+    assert (tensor[1, 2], tensor[1].tolist()) == (5, [0, 4, 5])
+    with pytest.raises(ValueError, match="delete"):
+        del tensor[0]
+    ring.send(tensor)
+    with pytest.raises(shoal.StaleError):
+        tensor[0] = 1
+
+
+def test_a_masked_array_keeps_its_mask(ring):
+    ring.send(np.ma.array([1, 2], mask=[False, True]))
+    assert ring.recv().tolist() == [1, None]

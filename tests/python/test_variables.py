@@ -224,3 +224,13 @@ def test_copies_of_views_are_plain_values(dom):
     assert [x.tolist() for x in (ring.recv()["view"], *map(pickle.loads, pickled))] == [[1, 2]] * 5
     assert type(view.sum()) is np.int64 and type(view * 2) is np.ndarray
     assert np.shares_memory(pickle.loads(pickle.dumps(view)), view)
+
+
+def test_augmented_assignment_writes_to_the_variable(dom):
+    handle = variable = dom.variable("v", [[1.0, 2.0]])
+    handle += np.array([5.0, 6.0])
+    handle -= 2
+    handle *= dom.tensor(np.array([3.0]))
+    handle /= [1, 2]
+    assert handle is variable and dom.variable("v").numpy().tolist() == [[12, 9]]
+    assert (variable.ndim, variable.size) == (2, 2)
