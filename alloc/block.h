@@ -66,14 +66,18 @@ static inline void block_disown(struct heap *heap, hold_ref ref)
 
 void block_released_slowly(struct heap *heap, uint32_t number);
 
-/* The block has just become idle. As a rule that is all there is to a release. */
-HOT_INLINE void block_released(struct heap *heap, uint32_t number)
+/* Whether a block that has just become idle needs more done. As a rule it does not. */
+HOT_INLINE bool block_is_watched(const struct heap *heap, const struct descriptor *descriptor)
 {
-    struct descriptor *descriptor = descriptor_at(heap, number);
     /* A sweep stores ORPHAN and then looks at the hold, so it or the caller sees the other. */
     uint32_t owner = atomic_load(&descriptor->owner);
     bool large = extent_is_large(load_relaxed(&descriptor->extent));
 
-    if (unlikely(owner == ORPHAN || load_relaxed(&account_of(heap, owner)->watched[large])))
+    return unlikely(owner == ORPHAN || load_relaxed(&account_of(heap, owner)->watched[large]));
+}
+
+HOT_INLINE void block_released(struct heap *heap, uint32_t number)
+{
+    if (block_is_watched(heap, descriptor_at(heap, number)))
         block_released_slowly(heap, number);
 }

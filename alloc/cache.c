@@ -127,8 +127,7 @@ static hold_ref search(const struct heap *heap, struct warm **circle, uint64_t b
          probes && !ref && *circle && (*circle)->next != first;) {
         struct warm *warm = (*circle)->next;
 
-        if (load_relaxed(&descriptor_at(heap, warm->descriptor)->incarnation) !=
-            warm->incarnation) {
+        if (load_relaxed(&warm->descriptor->incarnation) != warm->incarnation) {
             drop_next(circle);
             continue;
         }
@@ -158,8 +157,9 @@ int cache_alloc_slowly(struct heap *heap, uint64_t bytes, int place, hold_ref *r
         free(warm);
         return rc;
     }
-    warm->descriptor = ref_number(*ref);
-    warm->incarnation = load_relaxed(&descriptor_at(heap, warm->descriptor)->incarnation);
+    warm->number = ref_number(*ref);
+    warm->descriptor = descriptor_at(heap, warm->number);
+    warm->incarnation = load_relaxed(&warm->descriptor->incarnation);
     warm->next = *circle ? (*circle)->next : warm;
     if (*circle)
         (*circle)->next = warm;

@@ -153,17 +153,23 @@ static NOINLINE bool finish_sharing(const struct heap *heap, uint32_t descriptor
     return cas32(&descriptor_at(heap, descriptor)->sharing, sharing, sharing + 1);
 }
 
+void hold_ended(struct heap *heap, uint32_t descriptor)
+{
+    uint32_t sharing = atomic_load(&descriptor_at(heap, descriptor)->sharing);
+
+    if (likely(!(sharing & SHARED)) || finish_sharing(heap, descriptor, sharing))
+        block_released(heap, descriptor);
+}
+
 bool hold_release(struct heap *heap, hold_ref ref)
 {
-    uint32_t descriptor = hold_descriptor(heap, ref_number(ref)), sharing;
+    uint32_t descriptor = hold_descriptor(heap, ref_number(ref));
 
     /* Releases the holder's use of the data to whoever next finds the block idle. */
     if (!hold_end(hold_at(heap, ref_number(ref)),
                   hold_word(ref_version(ref), heap->self, HOLD_HELD)))
         return false;
-    sharing = atomic_load(&descriptor_at(heap, descriptor)->sharing);
-    if (likely(!(sharing & SHARED)) || finish_sharing(heap, descriptor, sharing))
-        block_released(heap, descriptor);
+    hold_ended(heap, descriptor);
     return true;
 }
 

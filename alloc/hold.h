@@ -103,13 +103,19 @@ HOT_INLINE bool block_is_idle(const struct descriptor *descriptor, uint64_t word
 }
 
 /* Takes the first hold of an idle block, if it is still `word`. Returns 0 if not. */
-HOT_INLINE hold_ref hold_claim(const struct heap *heap, uint32_t number, uint64_t word)
+HOT_INLINE hold_ref hold_claim_at(const struct heap *heap, struct hold *hold, uint32_t number,
+                                  uint64_t word)
 {
     uint32_t version = word_version(word) + 1;
 
-    if (!cas64(&hold_at(heap, number)->word, word, hold_word(version, heap->self, HOLD_HELD)))
+    if (unlikely(!cas64(&hold->word, word, hold_word(version, heap->self, HOLD_HELD))))
         return 0;
     return make_ref(number, version);
+}
+
+HOT_INLINE hold_ref hold_claim(const struct heap *heap, uint32_t number, uint64_t word)
+{
+    return hold_claim_at(heap, hold_at(heap, number), number, word);
 }
 
 /* Ends a hold that is still `word`, and no more; see hold_release(). */
@@ -200,6 +206,9 @@ int hold_retain(struct heap *heap, hold_ref source, hold_ref *ref);
 
 /* Ends one of the caller's holds. False if it was not the caller's. */
 bool hold_release(struct heap *heap, hold_ref ref);
+
+/* The rest of a release, once hold_end() has ended a hold of this descriptor. */
+void hold_ended(struct heap *heap, uint32_t descriptor);
 
 /* Takes a published hold, unless someone has, and releases it. */
 void hold_discard(struct heap *heap, hold_ref ref);

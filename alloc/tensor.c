@@ -74,17 +74,18 @@ HOT_INLINE void set_type(struct descriptor *descriptor, uint8_t dtype, int ndim,
                          const int64_t *shape)
 {
     /* A block is mostly reused for the same shape, and then the line stays in everyone's cache. */
-    if (load_relaxed(&descriptor->dtype) != dtype)
+    if (unlikely(load_relaxed(&descriptor->dtype) != dtype))
         store_relaxed(&descriptor->dtype, dtype);
-    if (load_relaxed(&descriptor->ndim) != ndim)
+    if (unlikely(load_relaxed(&descriptor->ndim) != ndim))
         store_relaxed(&descriptor->ndim, (uint8_t)ndim);
     for (int i = 0; i < ndim; i++)
-        if (load_relaxed(&descriptor->shape[i]) != shape[i])
+        if (unlikely(load_relaxed(&descriptor->shape[i]) != shape[i]))
             store_relaxed(&descriptor->shape[i], shape[i]);
 }
 
-int shoal_tensor_alloc(shoal_domain *domain, shoal_dtype dtype, int ndim, const int64_t *shape,
-                       const shoal_tensor_options *given, shoal_tensor *tensor)
+static NOINLINE int alloc_any(shoal_domain *domain, shoal_dtype dtype, int ndim,
+                              const int64_t *shape, const shoal_tensor_options *given,
+                              shoal_tensor *tensor)
 {
     shoal_tensor_options options = {0};
     int place = numa_sole_node, rc;
@@ -106,6 +107,42 @@ int shoal_tensor_alloc(shoal_domain *domain, shoal_dtype dtype, int ndim, const 
     if (options.zeroed)
         memset(hold_data(heap, ref), 0, bytes);
     *tensor = tensor_handle(heap, ref);
+    return 0;
+}
+
+/* 0 unless the arguments are right, and the tensor is small and not empty. */
+HOT_INLINE uint64_t small_size(shoal_dtype dtype, int ndim, const int64_t *shape)
+{
+    uint64_t bytes;
+
+    if (unlikely((unsigned)dtype >= ARRAY_SIZE(dtypes) || (unsigned)ndim > SHOAL_MAX_DIMS || !shape))
+        return 0;
+    bytes = dtypes[dtype].size;
+    for (int i = 0; i < ndim; i++)
+        if (unlikely((uint64_t)shape[i] > LARGEST_SMALL ||
+                     (bytes *= (uint64_t)shape[i]) > LARGEST_SMALL))
+            return 0;
+    return bytes;
+}
+
+/* The usual call takes so little time that preparing for the others would show. */
+int shoal_tensor_alloc(shoal_domain *domain, shoal_dtype dtype, int ndim, const int64_t *shape,
+                       const shoal_tensor_options *given, shoal_tensor *tensor)
+{
+    uint64_t serial, bytes;
+    struct heap *heap;
+    hold_ref ref;
+
+    if (unlikely(given || !domain || !tensor || numa_sole_node < 0))
+        return alloc_any(domain, dtype, ndim, shape, given, tensor);
+    heap = heap_of(domain);
+    if (unlikely(!(serial = load_relaxed(&domain->serial)) || load_relaxed(&domain->closed) ||
+                 !(bytes = small_size(dtype, ndim, shape)) ||
+                 !(ref = cache_try(heap, cache_slot_of(domain), serial, bytes,
+                                   numa_sole_node))))
+        return alloc_any(domain, dtype, ndim, shape, NULL, tensor);
+    set_type(descriptor_at(heap, ref_number(ref)), (uint8_t)dtype, ndim, shape);
+    *tensor = (shoal_tensor){{serial, ref}};
     return 0;
 }
 
@@ -216,7 +253,7 @@ int shoal_tensor_retain(shoal_tensor tensor, shoal_tensor *another)
     return 0;
 }
 
-int shoal_tensor_release(shoal_tensor tensor)
+static NOINLINE int release_any(shoal_tensor tensor)
 {
     struct heap *heap = heap_of_tensor(tensor);
 
@@ -224,5 +261,32 @@ int shoal_tensor_release(shoal_tensor tensor)
         return !tensor.opaque[0] || domain_of(tensor)->forked ? 0 : tensor_refuse(NULL, tensor);
     if (unlikely(load_relaxed(&heap->domain->lingering)))
         domain_unref(heap->domain);
+    return 0;
+}
+
+static NOINLINE int finish_release(struct heap *heap, uint32_t descriptor)
+{
+    hold_ended(heap, descriptor);
+    if (load_relaxed(&heap->domain->lingering))
+        domain_unref(heap->domain);
+    return 0;
+}
+
+/* hold_release() for a first hold, with no stack frame. */
+int shoal_tensor_release(shoal_tensor tensor)
+{
+    struct heap *heap = heap_of_tensor(tensor);
+    uint32_t number = ref_number(tensor.opaque[1]);
+    struct descriptor *descriptor;
+
+    if (unlikely(!heap || number >= heap->first_extra))
+        return release_any(tensor);
+    descriptor = descriptor_at(heap, number);
+    if (unlikely(!hold_end(&descriptor->hold,
+                           hold_word(ref_version(tensor.opaque[1]), heap->self, HOLD_HELD))))
+        return release_any(tensor);
+    if (unlikely(atomic_load(&descriptor->sharing) & SHARED) || block_is_watched(heap, descriptor) ||
+        unlikely(load_relaxed(&domain_of(tensor)->lingering)))
+        return finish_release(heap, number);
     return 0;
 }
