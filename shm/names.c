@@ -79,8 +79,13 @@ static uint64_t look_up(shoal_domain *domain, const char *name, uint32_t *index)
 
 const char *name_read(const struct name_entry *entry, char name[SHOAL_MAX_NAME + 1])
 {
-    words_read(name, entry->name, ARRAY_SIZE(entry->name));
-    name[SHOAL_MAX_NAME] = '\0';
+    size_t count = 1;
+
+    /* A name is padded with zeros, and most end in the entry's first line. */
+    while (count < ARRAY_SIZE(entry->name) && load_relaxed(&entry->name[count - 1]) >> 56)
+        count++;
+    words_read(name, entry->name, count);
+    name[count * sizeof(uint64_t) - 1] = '\0';
     return name;
 }
 

@@ -102,7 +102,7 @@ static int attach(void *handle, const struct opening *opening)
     rendezvous->wait = options->wait;
     rendezvous->depth = rendezvous->table.geometry.depth;
     /* Senders that start apart seldom want the same channel. */
-    store_relaxed(&rendezvous->hand, hash_mix(object->pin) % rendezvous->table.geometry.channels);
+    store_relaxed(&rendezvous->hand.index, hash_mix(object->pin) % rendezvous->table.geometry.channels);
     return 0;
 }
 
@@ -181,7 +181,7 @@ int shoal_rendezvous_resolve(shoal_rendezvous *rendezvous, const void *key, size
     channel->rendezvous.depth = rendezvous->depth;
     channel->rendezvous.table = rendezvous->table;
     channel->rendezvous.wait = rendezvous->wait;
-    store_relaxed(&channel->rendezvous.hand,
+    store_relaxed(&channel->rendezvous.hand.index,
                   channel->key.hash % rendezvous->table.geometry.channels);
     *resolved = channel;
     return 0;

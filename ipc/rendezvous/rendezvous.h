@@ -23,7 +23,7 @@ struct shoal_rendezvous {
     struct table table;
     shoal_wait_mode wait;
     _Atomic uint32_t depth; /* at which this handle's sends wait */
-    _Atomic uint32_t hand;
+    struct hand hand;
 };
 
 struct shoal_channel {

@@ -58,8 +58,10 @@ static enum obstacle try_publish(shoal_rendezvous *rendezvous, const struct key 
         if (rendezvous_is_aborted(rendezvous))
             obstacle = ABORTED;
         filled = !obstacle && cell_fill(&seen, ref);
-        if (binding->owned)
+        if (binding->owned) {
             table_disown(&rendezvous->table, binding);
+            table_prefetch(&rendezvous->table, &rendezvous->hand);
+        }
         if (filled) {
             cells_advance(&binding->tail, binding->cells.tail_hint, seen.position);
             return NO_OBSTACLE;

@@ -6,6 +6,14 @@
 #define BUCKETS_PER_CHANNEL 8
 #define WAYS 6
 
+/*
+ * A sender goes round all the channels, so that keys which come back keep theirs. But where keys
+ * serve once, that only drags the whole table through the cache. So on finding such a channel it
+ * stays for a while within a small group.
+ */
+#define GROUP 16
+#define STAYS 512
+
 /* A bucket as it was at one moment, if its version is the same afterwards. */
 union listing {
     uint64_t words[2];
@@ -205,14 +213,15 @@ static void disown(const struct table *table, struct channel *channel)
     event_signal(&table->header->room);
 }
 
-/* Owns and seals a channel, if it is empty. */
+/* Owns and seals a channel, if it is empty and its key has had at most `most_messages`. */
 static bool seize(const struct table *table, const struct heap *heap, struct channel *channel,
-                  struct sighting *seal)
+                  uint64_t most_messages, struct sighting *seal)
 {
     struct cells cells = cells_of(table, channel);
     uint64_t state = load_acquire(&channel->state), start = load_acquire(&channel->start);
 
     if ((shoal_peer)state || !find_open_end(&cells, heap, start, seal) ||
+        seal->position - start > most_messages ||
         !cas64(&channel->state, state, state | heap->self))
         return false;
     /* The generation is the same, so a seal that a dead owner left is still there. */
@@ -241,24 +250,59 @@ static void rekey(const struct table *table, struct channel *channel, const stru
     store_release(&channel->start, seal->position + 1); /* pairs with bind_to() and seize() */
 }
 
+static uint32_t next_in_group(uint32_t index, uint32_t step)
+{
+    return index / GROUP * GROUP + (index + step) % GROUP;
+}
+
+/* Goes round the hand's group, for a channel whose key was used just once. */
+static struct channel *seize_nearby(const struct table *table, const struct heap *heap,
+                                    struct hand *hand, struct sighting *seal)
+{
+    uint32_t last = load_relaxed(&hand->index), stays = load_relaxed(&hand->stays);
+
+    if (!stays)
+        return NULL;
+    for (uint32_t step = 1; stays > 1 && step <= GROUP; step++) {
+        uint32_t index = next_in_group(last, step);
+
+        if (index < table->geometry.channels &&
+            seize(table, heap, channel_at(table, index), 1, seal)) {
+            store_relaxed(&hand->index, index);
+            store_relaxed(&hand->stays, stays - 1);
+            return channel_at(table, index);
+        }
+    }
+    store_relaxed(&hand->index, last | (GROUP - 1));
+    store_relaxed(&hand->stays, 0);
+    return NULL;
+}
+
 /* A full bucket must give up one of its own; otherwise any channel will do. */
 static struct channel *seize_any(const struct table *table, const struct heap *heap,
-                                 const union listing *listing, _Atomic uint32_t *hand,
+                                 const union listing *listing, struct hand *hand,
                                  struct sighting *seal)
 {
-    uint32_t count = table->geometry.channels, index = load_relaxed(hand);
+    uint32_t count = table->geometry.channels, index;
+    struct channel *channel;
 
     if (find_way(listing, 0) < 0) {
         for (int i = 0; i < WAYS; i++)
-            if (seize(table, heap, channel_at(table, listing->ways[i] - 1U), seal))
+            if (seize(table, heap, channel_at(table, listing->ways[i] - 1U), UINT64_MAX, seal))
                 return channel_at(table, listing->ways[i] - 1U);
         return NULL;
     }
+    if ((channel = seize_nearby(table, heap, hand, seal)))
+        return channel;
+    index = load_relaxed(&hand->index);
     for (uint32_t tries = 0; tries < count; tries++) {
         index = index + 1 < count ? index + 1 : 0;
-        if (seize(table, heap, channel_at(table, index), seal)) {
-            store_relaxed(hand, index);
-            return channel_at(table, index);
+        channel = channel_at(table, index);
+        if (seize(table, heap, channel, UINT64_MAX, seal)) {
+            store_relaxed(&hand->index, index);
+            if (seal->position - load_relaxed(&channel->start) == 1)
+                store_relaxed(&hand->stays, STAYS);
+            return channel;
         }
     }
     return NULL;
@@ -304,7 +348,7 @@ static COLD bool free_from_the_dead(const struct table *table, const struct heap
 }
 
 bool table_find_or_add(const struct table *table, const struct heap *heap, const struct key *key,
-                       _Atomic uint32_t *hand, struct binding *binding)
+                       struct hand *hand, struct binding *binding)
 {
     union listing listing;
 
@@ -329,6 +373,17 @@ void table_disown(const struct table *table, struct binding *binding)
 {
     disown(table, binding->channel);
     binding->owned = false;
+}
+
+void table_prefetch(const struct table *table, const struct hand *hand)
+{
+    uint32_t last = load_relaxed(&hand->index);
+    uint32_t index = load_relaxed(&hand->stays) > 1 ? next_in_group(last, 1) : last + 1;
+    struct channel *channel = channel_at(table, index < table->geometry.channels ? index : 0);
+
+    prefetch_for_write(channel);
+    prefetch_for_write(&channel->cells[(load_relaxed(&channel->start) + 1) & table->cell_mask]);
+    prefetch_for_write(bucket_of(table, load_relaxed(&channel->hash)));
 }
 
 bool table_has_spare(const struct table *table, const struct heap *heap)

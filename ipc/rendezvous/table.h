@@ -89,6 +89,12 @@ struct binding {
     _Atomic uint64_t tail, head;
 };
 
+/* Where a sender looks for a channel. Threads that share it may overwrite each other's. */
+struct hand {
+    _Atomic uint32_t index; /* of the last that it took */
+    _Atomic uint32_t stays; /* how many more it may take near there */
+};
+
 uint64_t table_size(struct table_geometry geometry);
 
 /* False if the body is not what its header says. */
@@ -103,9 +109,12 @@ bool table_find(const struct table *table, const struct key *key, struct binding
  * may come out owned: try one push, and then call table_disown().
  */
 bool table_find_or_add(const struct table *table, const struct heap *heap, const struct key *key,
-                       _Atomic uint32_t *hand, struct binding *binding);
+                       struct hand *hand, struct binding *binding);
 
 void table_disown(const struct table *table, struct binding *binding);
+
+/* Fetches what the next new key will have to write, while its sender has time. */
+void table_prefetch(const struct table *table, const struct hand *hand);
 
 /* Whether a key that has no channel could get one. */
 bool table_has_spare(const struct table *table, const struct heap *heap);
