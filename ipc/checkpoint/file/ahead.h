@@ -5,8 +5,12 @@
 
 #include "shm/base/compiler.h"
 
-#define AHEAD_DEPTH 8
-#define AHEAD_CHUNK MiB
+/*
+ * More than a processor's cache holds. A buffer that is still cached when its turn comes again must
+ * be taken back line by line, which halved the speed of a virtual disk.
+ */
+#define AHEAD_DEPTH 12
+#define AHEAD_CHUNK (4 * MiB)
 /* For less, setting up costs more than it saves. */
 #define AHEAD_MIN_BYTES (16 * MiB)
 

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "ipc/checkpoint/file/ahead.h"
+#include "ipc/checkpoint/file/checksum.h"
 #include "shm/base/copy.h"
 
 /* Small enough to be hashed while it is still in the cache. */
@@ -84,7 +84,7 @@ static int read_tensor(struct pass *pass, const struct file_tensor *tensor, uint
         if ((rc = fetch(pass, start + done, into, &size, &bytes)))
             return fail_within(rc, "tensor '%s'", tensor->key);
         if (checked)
-            XXH3_64bits_update(&hash, bytes, size);
+            checksum_add(&hash, bytes, size);
         if (into && into != bytes)
             copy_past_cache(into, bytes, size);
     }

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <xxhash.h>
 
+#include "ipc/checkpoint/file/checksum.h"
 #include "ipc/checkpoint/file/header.h"
 #include "ipc/checkpoint/file/open.h"
 #include "ipc/checkpoint/file/retention.h"
@@ -59,7 +59,7 @@ static int advance(struct stream *stream, uint64_t end, uint8_t *buffer)
 
             if (rc)
                 return rc;
-            XXH3_64bits_update(&stream->hash, copy ? copy : image + at, size);
+            checksum_add(&stream->hash, copy ? copy : image + at, size);
             stream->position += size;
         }
         if (tensor_end > end)

@@ -7,7 +7,7 @@
 #define STATE (96 * MiB)
 #define WIDTH 254 /* with its key, a row takes 1 KiB */
 #define SLACK (8 * MiB)
-#define READ_BUFFERS (20 * MiB)
+#define READ_BUFFERS (48 * MiB)
 
 static shoal_domain *domain;
 static uint64_t before, resident_before;
