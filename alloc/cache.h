@@ -41,7 +41,8 @@ HOT_INLINE hold_ref warm_claim(const struct heap *heap, const struct warm *warm,
 
     if (unlikely(!block_is_idle(descriptor, word)) ||
         unlikely(load_relaxed(&descriptor->incarnation) != warm->incarnation) ||
-        (unlikely(bytes > LARGEST_SMALL) && extent_bytes(load_relaxed(&descriptor->extent)) < bytes))
+        (unlikely(bytes > LARGEST_SMALL) &&
+         extent_bytes(load_relaxed(&descriptor->extent)) < bytes))
         return 0;
     return hold_claim_at(heap, &descriptor->hold, warm->number, word);
 }

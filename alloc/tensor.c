@@ -115,7 +115,8 @@ HOT_INLINE uint64_t small_size(shoal_dtype dtype, int ndim, const int64_t *shape
 {
     uint64_t bytes;
 
-    if (unlikely((unsigned)dtype >= ARRAY_SIZE(dtypes) || (unsigned)ndim > SHOAL_MAX_DIMS || !shape))
+    if (unlikely((unsigned)dtype >= ARRAY_SIZE(dtypes) || (unsigned)ndim > SHOAL_MAX_DIMS ||
+                 !shape))
         return 0;
     bytes = dtypes[dtype].size;
     for (int i = 0; i < ndim; i++)
@@ -138,8 +139,7 @@ int shoal_tensor_alloc(shoal_domain *domain, shoal_dtype dtype, int ndim, const 
     heap = heap_of(domain);
     if (unlikely(!(serial = load_relaxed(&domain->serial)) || load_relaxed(&domain->closed) ||
                  !(bytes = small_size(dtype, ndim, shape)) ||
-                 !(ref = cache_try(heap, cache_slot_of(domain), serial, bytes,
-                                   numa_sole_node))))
+                 !(ref = cache_try(heap, cache_slot_of(domain), serial, bytes, numa_sole_node))))
         return alloc_any(domain, dtype, ndim, shape, NULL, tensor);
     set_type(descriptor_at(heap, ref_number(ref)), (uint8_t)dtype, ndim, shape);
     *tensor = (shoal_tensor){{serial, ref}};
@@ -285,8 +285,8 @@ int shoal_tensor_release(shoal_tensor tensor)
     if (unlikely(!hold_end(&descriptor->hold,
                            hold_word(ref_version(tensor.opaque[1]), heap->self, HOLD_HELD))))
         return release_any(tensor);
-    if (unlikely(atomic_load(&descriptor->sharing) & SHARED) || block_is_watched(heap, descriptor) ||
-        unlikely(load_relaxed(&domain_of(tensor)->lingering)))
+    if (unlikely(atomic_load(&descriptor->sharing) & SHARED) ||
+        block_is_watched(heap, descriptor) || unlikely(load_relaxed(&domain_of(tensor)->lingering)))
         return finish_release(heap, number);
     return 0;
 }

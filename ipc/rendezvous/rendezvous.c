@@ -102,7 +102,8 @@ static int attach(void *handle, const struct opening *opening)
     rendezvous->wait = options->wait;
     rendezvous->depth = rendezvous->table.geometry.depth;
     /* Senders that start apart seldom want the same channel. */
-    store_relaxed(&rendezvous->hand.index, hash_mix(object->pin) % rendezvous->table.geometry.channels);
+    store_relaxed(&rendezvous->hand.index,
+                  hash_mix(object->pin) % rendezvous->table.geometry.channels);
     return 0;
 }
 

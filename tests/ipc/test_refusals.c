@@ -43,8 +43,10 @@ static void of_rings(void **state)
 
     assert_ok(shoal_ring_open(*state, "records", SHOAL_OPTIONS(ring, .record_size = 8), &records));
     assert_ok(shoal_ring_open(*state, "tensors", NULL, &tensors));
-    assert_error(shoal_ring_push_burst(tensors, &record, 8, 1, 0, &count), SHOAL_ERR_KIND, "tensors");
-    assert_error(shoal_ring_pop_burst(tensors, 8, 1, 0, &record, &count), SHOAL_ERR_KIND, "tensors");
+    assert_error(shoal_ring_push_burst(tensors, &record, 8, 1, 0, &count), SHOAL_ERR_KIND,
+                 "tensors");
+    assert_error(shoal_ring_pop_burst(tensors, 8, 1, 0, &record, &count), SHOAL_ERR_KIND,
+                 "tensors");
     assert_error(shoal_ring_send_burst(records, &tensor, 1, 0, &count), SHOAL_ERR_KIND, "records");
     assert_error(shoal_ring_recv_burst(records, 1, 0, &tensor, &count), SHOAL_ERR_KIND, "records");
     shoal_ring_close(tensors);
@@ -57,13 +59,13 @@ static void of_rendezvous(void **state)
     shoal_channel *channel;
     shoal_message message;
 
-    assert_error(shoal_rendezvous_open(*state, "bad",
-                                       SHOAL_OPTIONS(rendezvous, .channels = SHOAL_MAX_CHANNELS + 1),
-                                       &meeting),
-                 SHOAL_ERR_LIMIT, "channels");
     assert_error(
-        shoal_rendezvous_open(*state, "bad", SHOAL_OPTIONS(rendezvous, .depth = UINT32_MAX), &meeting),
-        SHOAL_ERR_LIMIT, "depth");
+        shoal_rendezvous_open(
+            *state, "bad", SHOAL_OPTIONS(rendezvous, .channels = SHOAL_MAX_CHANNELS + 1), &meeting),
+        SHOAL_ERR_LIMIT, "channels");
+    assert_error(shoal_rendezvous_open(*state, "bad",
+                                       SHOAL_OPTIONS(rendezvous, .depth = UINT32_MAX), &meeting),
+                 SHOAL_ERR_LIMIT, "depth");
     assert_ok(shoal_rendezvous_open(*state, "keys", NULL, &meeting));
     assert_error(shoal_rendezvous_resolve(meeting, NULL, 1, &channel), INVALID, "the key is NULL");
     assert_ok(shoal_rendezvous_resolve(meeting, "k", 1, &channel));
@@ -76,10 +78,13 @@ static void of_rendezvous(void **state)
     shoal_rendezvous_close(meeting);
 }
 
-#define OPEN_TABLE(...) \
-    shoal_table_open(*state, "table", SHOAL_OPTIONS(table, .ndim = 1, .shape = {1}, __VA_ARGS__), &table)
-#define POOL(...) \
-    shoal_table_pool(table, &(shoal_bags){sizeof(shoal_bags), .key_count = 2, .count = 1, __VA_ARGS__}, NULL, 1, rows)
+#define OPEN_TABLE(...)                                                                           \
+    shoal_table_open(*state, "table", SHOAL_OPTIONS(table, .ndim = 1, .shape = {1}, __VA_ARGS__), \
+                     &table)
+#define POOL(...)                                                                                \
+    shoal_table_pool(table,                                                                      \
+                     &(shoal_bags){sizeof(shoal_bags), .key_count = 2, .count = 1, __VA_ARGS__}, \
+                     NULL, 1, rows)
 
 static void of_tables(void **state)
 {
@@ -95,8 +100,8 @@ static void of_tables(void **state)
     assert_error(
         OPEN_TABLE(.admission = {SHOAL_ADMIT_BLOOM, .threshold = 2, .expected_keys = UINT64_MAX}),
         SHOAL_ERR_LIMIT, "Bloom filter");
-    assert_error(OPEN_TABLE(.partitioner = {SHOAL_PARTITION_FIXED, .axis = 1, .shards = 2}), INVALID,
-                 "partitioned by the hash");
+    assert_error(OPEN_TABLE(.partitioner = {SHOAL_PARTITION_FIXED, .axis = 1, .shards = 2}),
+                 INVALID, "partitioned by the hash");
     assert_ok(OPEN_TABLE(.mode = SHOAL_CREATE));
 
     assert_error(shoal_table_lookup(table, NULL, 2, NULL, 2, rows), INVALID, "NULL");
@@ -116,10 +121,10 @@ static void of_saves(void **state)
 {
     const char *folder = sandbox_path("saved");
 
-    assert_error(shoal_checkpoint_save(*state, folder, 1,
-                                       SHOAL_OPTIONS(save, .in_place = true, .keep_in_memory = true),
-                                       NULL),
-                 INVALID, "no snapshot to keep");
+    assert_error(
+        shoal_checkpoint_save(*state, folder, 1,
+                              SHOAL_OPTIONS(save, .in_place = true, .keep_in_memory = true), NULL),
+        INVALID, "no snapshot to keep");
     assert_error(shoal_checkpoint_save(*state, folder, 1,
                                        SHOAL_OPTIONS(save, .max_deltas = SHOAL_MAX_CHAIN), NULL),
                  SHOAL_ERR_LIMIT, "max_deltas");

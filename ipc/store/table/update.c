@@ -217,7 +217,8 @@ static void defer_left(struct write *write, const bool *left, size_t count)
 static int write_all(const shoal_table *table, struct write *write, size_t count)
 {
     /* A scatter's keys may repeat, and an atomic table defers them all. */
-    shoal_parallel_for *threads = write->update && !write->body->atomic ? table_threads(table, count) : NULL;
+    shoal_parallel_for *threads =
+        write->update && !write->body->atomic ? table_threads(table, count) : NULL;
     uint32_t mode = float_mode_enter();
     bool left[TABLE_WAVE];
     int rc = 0;
