@@ -100,7 +100,7 @@ static void divide(shoal_dtype dtype, size_t count, void *array)
 static void convert(shoal_dtype dtype, const uint8_t *from, size_t count, uint8_t *to)
 {
     fold_run(ISA_SCALAR, &(struct fold){&from, 1, 1, SHOAL_SUM, accumulator_of(dtype), dtype, count,
-                                        to, false});
+                                        to, false, NULL});
 }
 
 static void allreduce_as_tensor(const struct job *job, const void *in, void *out)
