@@ -46,7 +46,6 @@ static void show_has_the_tensors_and_keeps_names_as_text(void **state)
 {
     const char *name, *key, *value;
     struct manifest manifest = {0};
-    uint64_t data_bytes;
 
     (void)state;
     save_three();
@@ -57,7 +56,7 @@ static void show_has_the_tensors_and_keeps_names_as_text(void **state)
     add_seeded(manifest_add_record(&manifest, "\"\x1b[2J\xff", "variable"), "", SHOAL_FLOAT32, 3,
                1);
     assert_ok(manifest_add_metadata(&manifest, "note", "a\nb"));
-    assert_ok(manifest_lay_out(&manifest, &data_bytes));
+    lay_out(&manifest);
     assert_ok(write_manifest(FOLDER, &manifest, &(struct write_request){.step = 40}, NULL));
     manifest_free(&manifest);
     assert_exit(checkpoint("show", FOLDER), 0, "");

@@ -113,15 +113,6 @@ int manifest_list_tensors(struct manifest *manifest)
     return 0;
 }
 
-int manifest_lay_out(struct manifest *manifest, uint64_t *data_bytes)
-{
-    int rc = manifest_list_tensors(manifest);
-
-    if (!rc)
-        *data_bytes = safetensors_lay_out(manifest->tensors, manifest->tensor_count);
-    return rc;
-}
-
 const struct file_tensor *record_find(const struct record *record, const char *part)
 {
     for (size_t i = 0; i < record->part_count; i++)

@@ -65,9 +65,6 @@ int manifest_sort_records(struct manifest *manifest);
 /* After the last record is added. */
 int manifest_list_tensors(struct manifest *manifest);
 
-/* The same, and gives the tensors their offsets. They then cover `*data_bytes` with no hole. */
-int manifest_lay_out(struct manifest *manifest, uint64_t *data_bytes);
-
 /* NULL if the record has no such part. */
 const struct file_tensor *record_find(const struct record *record, const char *part);
 

@@ -2,7 +2,7 @@
  * Writes a manifest and its tensors as one checkpoint. It needs no domain, and any thread may do
  * it:
  *
- *     manifest_add_record(), record_add_part() ... manifest_lay_out()
+ *     manifest_add_record(), record_add_part() ... manifest_list_tensors(), safetensors_lay_out()
  *     draft_open(), checkpoint_write(), draft_close()
  */
 #pragma once
@@ -58,7 +58,7 @@ struct write_result {
 
 /*
  * Returns once the checkpoint is durable and retention is done. The tensors are listed, and their
- * offsets are those of manifest_lay_out() or any others that leave no hole.
+ * offsets are those of safetensors_lay_out() or any others that leave no hole.
  */
 int checkpoint_write(struct draft *draft, struct manifest *manifest,
                      const struct write_request *request, struct write_result *result);

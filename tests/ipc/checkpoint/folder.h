@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "ipc/checkpoint/file/directory.h"
+#include "ipc/checkpoint/file/manifest.h"
 #include "tests/support/support.h"
 
 #define FOLDER sandbox_path("saved")
@@ -16,6 +17,13 @@ static inline const char *file_of(uint64_t step)
 
     snprintf(name, sizeof(name), "saved/%s", checkpoint_file_name(step).text);
     return sandbox_path(name);
+}
+
+/* Makes a manifest ready to be written, and returns the bytes of its data. */
+static inline uint64_t lay_out(struct manifest *manifest)
+{
+    assert_ok(manifest_list_tensors(manifest));
+    return safetensors_lay_out(manifest->tensors, manifest->tensor_count);
 }
 
 struct contents {

@@ -8,7 +8,7 @@
 
 #include "ipc/checkpoint/file/reader.h"
 #include "ipc/checkpoint/file/write.h"
-#include "tests/support/support.h"
+#include "tests/ipc/checkpoint/folder.h"
 
 #define GOOD sandbox_path("good")
 #define FORGED sandbox_path("forged")
@@ -87,7 +87,6 @@ static void write_forged(shoal_checkpoint *good, const struct part *victim, enum
     struct manifest manifest = {0};
     struct write_result result;
     struct draft draft;
-    uint64_t bytes;
 
     for (size_t i = 0; i < good->manifest.record_count; i++) {
         const struct record *from = &good->manifest.records[i];
@@ -106,7 +105,7 @@ static void write_forged(shoal_checkpoint *good, const struct part *victim, enum
                 forge(&part->tensor.info, forgery);
         }
     }
-    assert_ok(manifest_lay_out(&manifest, &bytes));
+    lay_out(&manifest);
     assert_ok(draft_open(&draft, FORGED, PATIENCE));
     assert_ok(checkpoint_write(&draft, &manifest, &(struct write_request){.step = 1}, &result));
     draft_close(&draft);

@@ -52,10 +52,9 @@ static int restore_changed(shoal_checkpoint *checkpoint)
     struct write_result result;
     shoal_restored *restored;
     struct draft draft;
-    uint64_t bytes;
     int rc;
 
-    assert_ok(manifest_lay_out(&checkpoint->manifest, &bytes));
+    lay_out(&checkpoint->manifest);
     assert_ok(draft_open(&draft, FOLDER, PATIENCE));
     assert_ok(checkpoint_write(&draft, &checkpoint->manifest, &(struct write_request){.step = 2},
                                &result));

@@ -105,7 +105,6 @@ static inline int write_sample(const char *folder, struct sample sample,
                                struct write_result *result)
 {
     struct manifest manifest = {0};
-    uint64_t data_bytes;
     char seed[24];
     int rc;
 
@@ -116,7 +115,7 @@ static inline int write_sample(const char *folder, struct sample sample,
     add_seeded(manifest_add_record(&manifest, "b", "table"), "rows", SHOAL_UINT8, SMALL,
                ~sample.seed);
     manifest.records[1].delta = sample.request.base.id;
-    assert_ok(manifest_lay_out(&manifest, &data_bytes));
+    lay_out(&manifest);
     rc = write_manifest(folder, &manifest, &sample.request, result);
     manifest_free(&manifest);
     return rc;

@@ -30,11 +30,11 @@ static int try_save(void)
     struct record *record = manifest_add_record(&manifest, NAME, "variable");
     struct part *part = record_add_part(record, "");
     int rc = SHOAL_ERR_NO_MEMORY;
-    uint64_t bytes;
+    uint8_t byte = 1;
 
     if (part) {
-        part->tensor.info = (shoal_tensor_info){&bytes, 1, SHOAL_UINT8, 0, {0}};
-        assert_ok(manifest_lay_out(&manifest, &bytes));
+        part->tensor.info = (shoal_tensor_info){&byte, 1, SHOAL_UINT8, 0, {0}};
+        lay_out(&manifest);
         rc = write_manifest(FOLDER, &manifest, &(struct write_request){.step = 1}, NULL);
     }
     manifest_free(&manifest);

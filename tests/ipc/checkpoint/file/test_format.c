@@ -6,9 +6,7 @@
 
 static void lay_out_and_write(struct manifest *manifest, uint64_t step)
 {
-    uint64_t data_bytes;
-
-    assert_ok(manifest_lay_out(manifest, &data_bytes));
+    lay_out(manifest);
     assert_ok(write_manifest(FOLDER, manifest, &(struct write_request){.step = step}, NULL));
 }
 
@@ -113,11 +111,10 @@ static void what_could_not_be_read_is_not_written(void **state)
     (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         struct manifest manifest = {0};
-        uint64_t data_bytes;
 
         add_seeded(manifest_add_record(&manifest, "a", "table"), "rows", SHOAL_INT8, 1, 1);
         add_seeded(manifest_add_record(&manifest, cases[i][0], "tensor"), "", SHOAL_INT8, 1, 1);
-        assert_ok(manifest_lay_out(&manifest, &data_bytes));
+        lay_out(&manifest);
         assert_error(write_manifest(FOLDER, &manifest, &(struct write_request){0}, NULL),
                      SHOAL_ERR_INVALID, cases[i][1]);
         assert_int_equal(count_entries(FOLDER), 0);
@@ -155,7 +152,6 @@ static void a_header_over_the_cap_is_refused(void **state)
 {
     struct manifest manifest = {0};
     char name[SHOAL_MAX_NAME + 1];
-    uint64_t data_bytes;
 
     (void)state;
     if (!getenv("SHOAL_TEST_FULL"))
@@ -165,7 +161,7 @@ static void a_header_over_the_cap_is_refused(void **state)
         sprintf(name + SHOAL_MAX_NAME - 5, "%05u", i);
         add_seeded(manifest_add_record(&manifest, name, "variable"), "", SHOAL_INT8, 1, i);
     }
-    assert_ok(manifest_lay_out(&manifest, &data_bytes));
+    lay_out(&manifest);
     assert_error(write_manifest(FOLDER, &manifest, &(struct write_request){0}, NULL),
                  SHOAL_ERR_LIMIT, "too many tensors");
     assert_int_equal(count_entries(FOLDER), 0);
@@ -177,13 +173,10 @@ static const size_t elements[] = {0, 1, MiB / 4 - 1, 0, MiB / 4, 5 * MiB + 3, 40
 
 static uint64_t add_assortment(struct manifest *manifest)
 {
-    uint64_t data_bytes;
-
     for (size_t i = 0; i < ARRAY_SIZE(elements); i++)
         add_seeded(manifest_add_record(manifest, (char[]){(char)('a' + i), 0}, "variable"), "",
                    i < 6 ? SHOAL_INT64 : SHOAL_INT8, elements[i], i);
-    assert_ok(manifest_lay_out(manifest, &data_bytes));
-    return data_bytes;
+    return lay_out(manifest);
 }
 
 static void assert_assortment(void)
