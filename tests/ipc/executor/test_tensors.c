@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "tests/ipc/executor/fixture.h"
+#include "tests/support/allocations.h"
 
 /* y = x + 1 + 2, by way of "middle". */
 static shoal_pool *two_sums(shoal_executor *executor)
@@ -207,31 +208,6 @@ static void a_full_domain_fails_the_run_and_no_more(void **state)
     shoal_worker_close(worker);
     close_executor(*state, executor);
 }
-
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-static _Thread_local uint64_t allocations;
-
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-inconsistent-declaration-parameter-name)
- */
-void *__libc_malloc(size_t size);
-void *__libc_calloc(size_t count, size_t size);
-
-void *malloc(size_t size)
-{
-    allocations++;
-    return __libc_malloc(size);
-}
-
-void *calloc(size_t count, size_t size)
-{
-    allocations++;
-    return __libc_calloc(count, size);
-}
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-inconsistent-declaration-parameter-name)
- */
-#else
-static const uint64_t allocations;
-#endif
 
 static void ignore(int status, const shoal_run_result *result, void *context)
 {

@@ -1,8 +1,7 @@
 /* Requests and replies, with the client and the server taking turns in one process. */
-#include <malloc.h>
-
 #include "shm/base/clock.h"
 #include "tests/ipc/registry/fixture.h"
+#include "tests/support/allocations.h"
 
 #define REQUESTS 70 /* more than one word of a bitmap */
 
@@ -311,14 +310,14 @@ static void round_trips(int count)
 static void steady_state_allocates_nothing(void **state)
 {
     shoal_domain_stats warm;
-    size_t heap_bytes;
+    uint64_t allocated;
 
     (void)state;
     round_trips(1000);
     warm = stats_of(domain);
-    heap_bytes = mallinfo2().uordblks;
+    allocated = allocations;
     round_trips(50000);
-    assert_int_equal(mallinfo2().uordblks, heap_bytes);
+    assert_int_equal(allocations, allocated);
     assert_int_equal(stats_of(domain).used_bytes, warm.used_bytes);
     assert_int_equal(stats_of(domain).resident_bytes, warm.resident_bytes);
 }

@@ -1,11 +1,17 @@
-/* Saves under sandboxes and on poor file systems, and writes that io_uring cuts short or fails. */
+/* Saves under sandboxes and on poor file systems, and requests that io_uring cuts short or fails.
+ */
 #include <dlfcn.h>
 #include <errno.h>
 #include <liburing.h>
+#include <linux/capability.h>
+#include <linux/magic.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 
+#include "ipc/checkpoint/file/ahead.h"
 #include "tests/ipc/checkpoint/file/fixture.h"
 #include "tests/support/confine.h"
 
@@ -121,6 +127,26 @@ static void it_falls_back_and_says_so(void **state)
     run_trials(trials, ARRAY_SIZE(trials));
 }
 
+/* Some kernels count a ring as locked memory, of which a container may be allowed none. */
+static void save_and_read_with_no_locked_memory(void *unused)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+    (void)unused;
+    assert_that(!syscall(SYS_capget, &header, sets));
+    sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    assert_that(!syscall(SYS_capset, &header, sets));
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){0, 0}));
+    try_save(&(struct trial){0});
+}
+
+static void no_locked_memory_is_needed(void **state)
+{
+    (void)state;
+    child_join(child_start(save_and_read_with_no_locked_memory, NULL));
+}
+
 /* The kernel cuts one write short, and fails those after it. */
 static void limit_file_size(void)
 {
@@ -200,10 +226,10 @@ static void fail_it(struct io_uring_sqe *entry)
     entry->fd = -1;
 }
 
-static void each_request_to_the_ring_may_be_cut_short_or_fail(void **state)
-{
-    void (*const spoilers[])(struct io_uring_sqe *) = {cut_at_a_block, cut_anywhere, fail_it};
+static void (*const spoilers[])(struct io_uring_sqe *) = {cut_at_a_block, cut_anywhere, fail_it};
 
+static void each_write_to_the_ring_may_be_cut_short_or_fail(void **state)
+{
     (void)state;
     if (!host_has_io_uring())
         skip();
@@ -212,21 +238,55 @@ static void each_request_to_the_ring_may_be_cut_short_or_fail(void **state)
         spy.victim = trial % WRITES;
         save_sample((struct sample){{.no_direct_io = trial % 4 == 3}, (uint64_t)trial, BYTES});
         assert_true(spy.victim < 0);
-        /* And one of the reads, where they go through a ring. */
-        spy.victim = 2 * (trial % WRITES);
         assert_int_equal(seeds_at(FOLDER, 0), trial);
     }
     spy.spoil = NULL;
+}
+
+static bool drop_from_cache(const char *path)
+{
+    int fd = open(path, O_RDONLY);
+    struct statfs system;
+
+    assert_that(!fstatfs(fd, &system) && !posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
+    close(fd);
+    return system.f_type != TMPFS_MAGIC;
+}
+
+/* The first read, the last that finds a fresh buffer, the first that reuses one, and the last. */
+static void a_read_from_the_ring_may_be_cut_short_or_fail(void **state)
+{
+    const int victims[] = {0, AHEAD_DEPTH - 1, AHEAD_DEPTH, AHEAD_DEPTH + 1};
+    shoal_checkpoint *checkpoint;
+
+    (void)state;
+    if (!host_has_io_uring() || !host_has_direct_io() || prctl(PR_GET_SECCOMP) > 0)
+        skip();
+    save_sample((struct sample){{.step = 1}, NEW, (AHEAD_DEPTH + 1) * AHEAD_CHUNK + MiB + 77});
+    if (!drop_from_cache(file_of(1)))
+        skip();
+    assert_ok(shoal_checkpoint_open(FOLDER, 1, &checkpoint));
+    for (size_t trial = 0; trial < ARRAY_SIZE(victims) * ARRAY_SIZE(spoilers); trial++) {
+        drop_from_cache(file_of(1));
+        spy.spoil = spoilers[trial % ARRAY_SIZE(spoilers)];
+        spy.victim = victims[trial / ARRAY_SIZE(spoilers)];
+        assert_seeded(checkpoint, "a", NULL, NEW);
+        assert_true(spy.victim < 0);
+    }
+    spy.spoil = NULL;
+    shoal_checkpoint_close(checkpoint);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(it_falls_back_and_says_so),
+        sandbox_test(no_locked_memory_is_needed),
         sandbox_test(a_failed_save_leaves_the_old_checkpoint_and_no_litter),
         sandbox_test(a_mount_with_no_rename_is_refused_before_any_work),
         sandbox_test(a_full_file_system_loses_nothing),
-        sandbox_test(each_request_to_the_ring_may_be_cut_short_or_fail),
+        sandbox_test(each_write_to_the_ring_may_be_cut_short_or_fail),
+        sandbox_test(a_read_from_the_ring_may_be_cut_short_or_fail),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,6 +2,7 @@
 #include <jansson.h>
 #include <xxhash.h>
 
+#include "ipc/checkpoint/file/checksum.h"
 #include "tests/ipc/checkpoint/file/fixture.h"
 
 static void lay_out_and_write(struct manifest *manifest, uint64_t step)
@@ -56,6 +57,29 @@ static void the_file_is_as_documented(void **state)
     json_decref(root);
     free(file.bytes);
     manifest_free(&manifest);
+}
+
+/* A writer and a reader on one host would agree on a wrong checksum. */
+static void checksums_do_not_depend_on_the_processor(void **state)
+{
+    uint8_t *bytes = seeded_bytes(1, 65 * KiB);
+    uint64_t seed = 1;
+
+    (void)state;
+    for (int trial = 0; trial < 2000; trial++) {
+        const uint8_t *start = bytes + random_below(&seed, KiB);
+        size_t size = random_below(&seed, trial % 2 ? 64 * KiB : 2 * KiB);
+        XXH3_state_t hash;
+
+        XXH3_INITSTATE(&hash);
+        XXH3_64bits_reset(&hash);
+        for (size_t done = 0, piece; done < size; done += piece) {
+            piece = 1 + random_below(&seed, size - done);
+            checksum_add(&hash, start + done, piece);
+        }
+        assert_int_equal(XXH3_64bits_digest(&hash), XXH3_64bits(start, size));
+    }
+    free(bytes);
 }
 
 static void random_name(uint64_t *seed, char *name, size_t index)
@@ -320,6 +344,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(the_file_is_as_documented),
+        sandbox_test(checksums_do_not_depend_on_the_processor),
         sandbox_test(any_name_survives_and_is_no_path),
         sandbox_test(what_could_not_be_read_is_not_written),
         sandbox_test(none_and_very_many_tensors_survive),
