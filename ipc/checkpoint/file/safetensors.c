@@ -53,6 +53,9 @@ int safetensors_parse_json(const char *text, size_t size, const char *what, json
     parsed = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     if (!parsed && (errno == ENOMEM || json_error_code(&error) == json_error_out_of_memory))
         return fail_no_heap();
+    if (!parsed && error.line > 1)
+        return fail(SHOAL_ERR_CORRUPT, "cannot parse line %d of the %s: %s", error.line, what,
+                    error.text);
     if (!parsed)
         return fail(SHOAL_ERR_CORRUPT, "cannot parse the %s: %s", what, error.text);
     if (!json_is_object(parsed)) {

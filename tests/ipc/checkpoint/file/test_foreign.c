@@ -150,6 +150,8 @@ static void bad_indexes_are_refused(void **state)
     snprintf(text, sizeof(text), "{\"weight_map\": {\"m\": \"%s\"}}", MODEL);
     write_index(text);
     assert_error(try_open(INDEX), SHOAL_ERR_CORRUPT, "outside");
+    write_index("{\"weight_map\": {\n  \"a\": \"one.safetensors\",\n}}");
+    assert_error(try_open(INDEX), SHOAL_ERR_CORRUPT, "line 3 of the index");
     write_index("{}");
     assert_error(try_open(INDEX), SHOAL_ERR_CORRUPT, "no 'weight_map'");
     assert_int_equal(count_descriptors(), descriptors);
