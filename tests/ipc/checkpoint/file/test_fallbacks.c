@@ -4,11 +4,10 @@
 #include <errno.h>
 #include <liburing.h>
 #include <linux/capability.h>
-#include <linux/magic.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/statfs.h>
 #include <sys/syscall.h>
 
 #include "ipc/checkpoint/file/ahead.h"
@@ -31,6 +30,7 @@ static struct {
     int victim; /* counts down to the request that is spoilt */
     void (*spoil)(struct io_uring_sqe *entry);
     int submissions;
+    bool no_rings;
 } spy;
 
 int io_uring_submit(struct io_uring *ring)
@@ -42,6 +42,19 @@ int io_uring_submit(struct io_uring *ring)
     if (entry->opcode != IORING_OP_NOP && spy.spoil && !spy.victim--)
         spy.spoil(entry);
     return real(ring);
+}
+
+int io_uring_queue_init(unsigned entries, struct io_uring *ring, unsigned flags)
+{
+    int (*real)(unsigned, struct io_uring *, unsigned) = dlsym(RTLD_NEXT, "io_uring_queue_init");
+
+    return spy.no_rings ? -ENOMEM : real(entries, ring, flags);
+}
+
+/* Unlike a seccomp filter, this does not keep a reader from trying. */
+static void have_no_memory_for_rings(void)
+{
+    spy.no_rings = true;
 }
 
 /* What this host grants, found without Shoal. */
@@ -116,6 +129,7 @@ static void it_falls_back_and_says_so(void **state)
         {.error = 0},
         {{SYS_io_uring_setup}, EPERM, .no_io_uring = true},
         {{SYS_io_uring_enter}, ENOSYS, .no_io_uring = true},
+        {.prepare = have_no_memory_for_rings, .no_io_uring = true},
         {.request.no_io_uring = true, .no_io_uring = true},
         {{SYS_fcntl}, EINVAL, .no_direct_io = true},
         {.request.no_direct_io = true, .no_direct_io = true},
@@ -243,14 +257,17 @@ static void each_write_to_the_ring_may_be_cut_short_or_fail(void **state)
     spy.spoil = NULL;
 }
 
+/* False where the file system is itself in memory. */
 static bool drop_from_cache(const char *path)
 {
     int fd = open(path, O_RDONLY);
-    struct statfs system;
+    void *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, 0);
+    unsigned char resident = 1;
 
-    assert_that(!fstatfs(fd, &system) && !posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
+    assert_that(!posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) && !mincore(page, 1, &resident));
+    munmap(page, 1);
     close(fd);
-    return system.f_type != TMPFS_MAGIC;
+    return !(resident & 1);
 }
 
 /* The first read, the last that finds a fresh buffer, the first that reuses one, and the last. */
