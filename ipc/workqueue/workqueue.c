@@ -127,6 +127,7 @@ static int attach(void *handle, const struct opening *opening)
     shoal_workqueue_options *options = opening->options;
     shoal_workqueue *queue = handle;
     int rc = check_options(options);
+    bool creating;
 
     if (rc)
         return rc;
@@ -134,11 +135,16 @@ static int attach(void *handle, const struct opening *opening)
     queue->never_wait_for_end = options->never_wait_for_end;
     rc =
         object_open(opening->domain, &workqueue_kind, opening->name, options->mode, &queue->object);
-    if (!rc)
-        rc = compare(&queue->object, options);
-    else if (rc == OBJECT_CLAIMED && !(rc = workqueue_build(&queue->object, options)))
+    if (rc < 0)
+        return rc;
+    creating = rc == OBJECT_CLAIMED;
+    if ((rc = creating ? workqueue_build(&queue->object, options)
+                       : compare(&queue->object, options)) ||
+        (rc = returned_init(&queue->returned, config_of(&queue->object))))
+        return rc;
+    if (creating)
         object_publish(&queue->object);
-    return rc ? rc : returned_init(&queue->returned, config_of(&queue->object));
+    return 0;
 }
 
 static void close_handle(void *handle)

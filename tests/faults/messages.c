@@ -90,7 +90,8 @@ static void a_lease_in_a_message(shoal_domain *domain)
     shoal_rendezvous *meeting;
     shoal_workqueue *queue;
 
-    must(shoal_workqueue_open(domain, "work", SHOAL_OPTIONS(workqueue, .count = 2), &queue));
+    must(shoal_workqueue_open(domain, "work",
+                              SHOAL_OPTIONS(workqueue, .mode = SHOAL_CREATE, .count = 2), &queue));
     must(shoal_rendezvous_open(domain, "keys", SHOAL_OPTIONS(rendezvous, .channels = 4), &meeting));
     for (int i = 0; i < 2; i++) {
         must(shoal_workqueue_take(queue, 0, &message.lease));
