@@ -255,7 +255,7 @@ static uint32_t next_in_group(uint32_t index, uint32_t step)
     return index / GROUP * GROUP + (index + step) % GROUP;
 }
 
-/* Goes round the hand's group, for a channel whose key was used just once. */
+/* Goes round the hand's group, for a channel whose key was used at most once. */
 static struct channel *seize_nearby(const struct table *table, const struct heap *heap,
                                     struct hand *hand, struct sighting *seal)
 {

@@ -59,6 +59,61 @@ static void bad_shapes_are_named(void **state)
     assert_int_equal(stats_of(*state).used_bytes, 0);
 }
 
+/* The short path must not serve what the long one refuses. */
+static void a_warm_block_hides_no_mistake(void **state)
+{
+    const int64_t ones[SHOAL_MAX_DIMS + 1] = {1, 1, 1, 1, 1, 1, 1, 1, 1};
+    shoal_tensor tensor;
+
+    assert_ok(shoal_tensor_release(patterned_tensor(*state, 4, 1)));
+    assert_status(alloc_2d(*state, -1, -1), SHOAL_ERR_SHAPE);
+    assert_status(alloc_2d(*state, 0, -1), SHOAL_ERR_SHAPE);
+    assert_status(alloc_2d(*state, 1, (INT64_C(1) << 62) + 1), SHOAL_ERR_SHAPE);
+    assert_status(shoal_tensor_alloc(*state, SHOAL_BOOL, 9, ones, NULL, &tensor), SHOAL_ERR_SHAPE);
+    assert_status(shoal_tensor_alloc(*state, 0, 1, ones, NULL, &tensor), SHOAL_ERR_DTYPE);
+    assert_status(shoal_tensor_alloc(*state, SHOAL_BOOL, 1, ones, NULL, NULL), SHOAL_ERR_INVALID);
+    assert_int_equal(stats_of(*state).tensors, 0);
+}
+
+static int alloc_warm(shoal_domain *domain)
+{
+    shoal_tensor tensor;
+    int rc = shoal_tensor_alloc(domain, SHOAL_UINT8, 1, &(int64_t){100}, NULL, &tensor);
+
+    return rc ? rc : shoal_tensor_release(tensor);
+}
+
+static void alloc_in_a_child(void *domain)
+{
+    assert_status(alloc_warm(domain), SHOAL_ERR_FORKED);
+}
+
+static void warm_blocks_outlast_no_trim_fork_or_close(void **state)
+{
+    (void)state;
+    for (int life = 0; life < 2; life++) {
+        shoal_domain *domain;
+        shoal_tensor kept;
+
+        assert_ok(shoal_domain_open("test", NULL, &domain));
+        assert_ok(alloc_warm(domain));
+        assert_ok(alloc_warm(domain));
+        assert_ok(shoal_arena_trim(domain));
+        assert_ok(shoal_tensor_release(patterned_tensor(domain, 64, 1))); /* in its descriptor */
+        kept = patterned_tensor(domain, 100, 2);
+        assert_ok(shoal_tensor_release(patterned_tensor(domain, 64, 3)));
+        assert_true(tensor_has_pattern(kept, 2));
+        assert_invariants(domain);
+
+        assert_ok(alloc_warm(domain));
+        child_join(child_start(alloc_in_a_child, domain));
+        shoal_domain_close(domain);
+        for (int block = 0; block < 2; block++)
+            assert_status(alloc_warm(domain), SHOAL_ERR_STALE);
+        assert_ok(shoal_tensor_release(kept));
+    }
+}
+
 static void size_classes_are_tight_and_in_order(void **state)
 {
     (void)state;
@@ -184,6 +239,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         domain_test(every_dtype_and_rank),
         domain_test(bad_shapes_are_named),
+        domain_test(a_warm_block_hides_no_mistake),
+        sandbox_test(warm_blocks_outlast_no_trim_fork_or_close),
         cmocka_unit_test(size_classes_are_tight_and_in_order),
         domain_test(a_stale_handle_does_not_reach_the_blocks_next_tensor),
         domain_test(zeroed_clears_a_reused_block),

@@ -31,6 +31,23 @@ static void modes_kinds_and_names(void **state)
     assert_status(shoal_domain_delete(*state, name + 1), SHOAL_ERR_NOT_FOUND);
 }
 
+/* Each takes over the entry of a longer one. */
+static void a_name_of_any_length_is_read_whole(void **state)
+{
+    char name[SHOAL_MAX_NAME + 1];
+    shoal_ring *ring;
+
+    memset(name, 'n', sizeof(name));
+    for (size_t length = SHOAL_MAX_NAME; length; length--) {
+        name[length] = '\0';
+        assert_ok(shoal_ring_open(*state, name, TINY(.mode = SHOAL_CREATE), &ring));
+        shoal_ring_close(ring);
+        assert_ok(shoal_ring_open(*state, name, TINY(.mode = SHOAL_JOIN), &ring));
+        shoal_ring_close(ring);
+        assert_ok(shoal_domain_delete(*state, name));
+    }
+}
+
 static void a_failed_creation_leaves_the_name_free(void **state)
 {
     shoal_ring *ring;
@@ -117,6 +134,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         domain_test(modes_kinds_and_names),
+        domain_test(a_name_of_any_length_is_read_whole),
         domain_test(a_failed_creation_leaves_the_name_free),
         domain_test(a_new_object_of_the_same_name_is_another),
         domain_test(the_directory_fills_and_reuses_its_entries),
