@@ -5,6 +5,7 @@ same under any optimizer but SGD.
 """
 
 import ctypes
+import os
 import weakref
 from typing import Any, NamedTuple
 
@@ -16,12 +17,21 @@ from shoal._table import Combiner, HashTable
 
 # PyTorch has it from 2.10 on.
 _parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
-_PARALLEL_FOR = ctypes.cast(_parallel_for or 0, ctypes.c_void_p).value or 0
+_address = ctypes.cast(_parallel_for or 0, ctypes.c_void_p).value or 0
+
+
+def _after_fork() -> None:
+    """GNU's OpenMP would wait for ever for the parent's threads, and every save for that call."""
+    global _address
+    _address = 0
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def use_torch_threads(table: HashTable) -> None:
-    """Comes before each call, since a handle that has been forked or unpickled starts afresh."""
-    table._use_torch_threads(_PARALLEL_FOR)
+    """Comes before each call, since a handle that has been unpickled starts afresh."""
+    table._use_torch_threads(_address)
 
 
 class Bags(NamedTuple):

@@ -148,6 +148,23 @@ def test_large_batches_follow_torch_on_its_threads(script):
     """)
 
 
+def test_a_forked_child_keeps_to_its_own_thread(script):
+    """GNU's OpenMP would wait for the parent's threads for ever, and LLVM's start new ones."""
+    script("""
+        import os, signal, torch, shoal, shoal.torch
+
+        torch.set_num_threads(2)
+        embedding = shoal.torch.Embedding(shoal.open().hash_table("t", 2))
+        keys = torch.arange(3000)
+        rows = embedding(keys).detach().numpy()
+        if not os.fork():
+            signal.alarm(60)
+            same = (embedding(keys).detach().numpy() == rows).all()
+            os._exit(0 if same and len(os.listdir("/proc/self/task")) == 1 else 1)
+        assert os.wait()[1] == 0
+    """)
+
+
 def test_bad_input(dom):
     table = dom.hash_table("t", DIM)
     bag, keys = EmbeddingBag(table), torch.tensor([1, 2])
