@@ -177,15 +177,21 @@ SHOAL_API int shoal_table_apply(shoal_table *table, const int64_t *keys, size_t 
 /* For every process, from its next update on. Here 0 means zero. */
 SHOAL_API int shoal_table_set_learning_rate(shoal_table *table, double learning_rate);
 
-/* Calls `work` on any threads, for ranges that together make [0, count), and waits for them all. */
-typedef void shoal_parallel_for(size_t count, void (*work)(size_t begin, size_t end, void *context),
-                                void *context);
+/*
+ * Calls `work` with `job` on any threads, for disjoint ranges that together make [0, count), and
+ * waits for them all. `work` takes no lock, and cannot fail. A save waits for the loop, so the loop
+ * must not wait for a thread that is in another of Shoal's calls: it can do the work itself.
+ */
+typedef void shoal_parallel_for(size_t count, void (*work)(size_t begin, size_t end, void *job),
+                                void *job, void *context);
 
 /*
  * Has this handle's large lookups and updates share their keys among threads of the caller's, with
- * the same results; NULL ends that. `work` takes no lock, and cannot fail.
+ * the same results; NULL ends that. The loop is given `context`. Calls that are under way keep the
+ * loop that they began with.
  */
-SHOAL_API int shoal_table_set_threads(shoal_table *table, shoal_parallel_for *parallel_for);
+SHOAL_API int shoal_table_set_threads(shoal_table *table, shoal_parallel_for *parallel_for,
+                                      void *context);
 
 /* How a bag's rows w, with weights a, become one. An empty bag gives zeros. */
 typedef enum shoal_combiner {

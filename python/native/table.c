@@ -413,8 +413,6 @@ typedef int32_t torch_parallel_for(int64_t begin, int64_t end, int64_t grain,
                                    void (*work)(int64_t begin, int64_t end, void *context),
                                    void *context);
 
-static _Atomic(torch_parallel_for *) torch_threads;
-
 struct job {
     void (*work)(size_t begin, size_t end, void *context);
     void *context;
@@ -428,9 +426,9 @@ static void do_job(int64_t begin, int64_t end, void *context)
 }
 
 static void run_in_torch(size_t count, void (*work)(size_t begin, size_t end, void *context),
-                         void *context)
+                         void *context, void *function)
 {
-    torch_parallel_for *run = torch_threads;
+    torch_parallel_for *run = (torch_parallel_for *)function;
 
     run(0, (int64_t)count, LEAST_KEYS_FOR_A_THREAD, do_job, &(struct job){work, context});
 }
@@ -443,8 +441,7 @@ static PyObject *table_use_torch_threads(PyObject *self, PyObject *address)
 
     if (!function)
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-    torch_threads = (torch_parallel_for *)function;
-    return none_or_raise(shoal_table_set_threads(table, run_in_torch));
+    return none_or_raise(shoal_table_set_threads(table, run_in_torch, function));
 }
 
 static PyMethodDef methods[] = {

@@ -9,16 +9,22 @@ struct audit {
     uint32_t buckets, last_row, spills;
 };
 
-bool table_is_sound(const struct object *table, uint32_t *partitions, bool *exact)
+bool table_is_sound(const struct object *table, uint32_t *partitions, const struct keyset **waiting)
 {
     const volatile struct table_body *body = table->body;
+    bool exact;
 
     if (table->size < sizeof(*body))
         return false;
     *partitions = body->partition_count;
-    *exact = body->admission.options.kind == SHOAL_ADMIT_EXACT;
-    return *partitions && *partitions <= SHOAL_MAX_SHARDS &&
-           cells_offset(*partitions, *exact) <= table->size;
+    exact = body->admission.options.kind == SHOAL_ADMIT_EXACT;
+    if (!*partitions || *partitions > SHOAL_MAX_SHARDS ||
+        cells_offset(*partitions, exact) > table->size)
+        return false;
+    *waiting = exact
+                   ? (const void *)((const uint8_t *)table->body + cells_offset(*partitions, false))
+                   : NULL;
+    return true;
 }
 
 static const struct entry *peek_entry(const struct audit *audit, uint32_t row)
@@ -162,19 +168,18 @@ void table_audit(const struct object *table, struct checker *checker)
 {
     struct table_body *body = table->body;
     struct audit audit = {.heap = table->heap};
-    bool exact;
+    const struct keyset *waiting;
 
-    if (!table_is_sound(table, &audit.partitions, &exact)) {
+    if (!table_is_sound(table, &audit.partitions, &waiting)) {
         check_fail(checker, table->size, "table '%s' is larger than its body", table->name);
         return;
     }
     for (; audit.partition < audit.partitions; audit.partition++) {
         struct partition *partition = &body->partitions[audit.partition];
-        const struct keyset *waiting = (const void *)&body->partitions[audit.partitions];
         uint64_t version = lock_version(&partition->lock);
         const char *fault = version ? check_keyset(audit, &partition->keys) : NULL;
 
-        if (version && !fault && exact)
+        if (version && !fault && waiting)
             fault = check_keyset(audit, &waiting[audit.partition]);
         if (fault && lock_version(&partition->lock) == version && !object_is_deleted(table))
             check_fail(checker, version, "partition %u of table '%s' %s", audit.partition,

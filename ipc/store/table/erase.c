@@ -20,7 +20,8 @@ static int erase_named(struct edit *edit, size_t i, struct found found, void *co
     return 0;
 }
 
-int table_erase(const struct object *table, const int64_t *keys, size_t count, uint64_t *erased)
+static int erase_keys(const struct object *table, const int64_t *keys, size_t count,
+                      uint64_t *erased)
 {
     struct named named = {0};
     int rc = 0;
@@ -44,7 +45,7 @@ int shoal_table_erase(shoal_table *table, const int64_t *keys, size_t count, uin
         return fail_null("keys");
     if ((rc = table_enter(table, &pass)))
         return rc;
-    rc = table_erase(&table->object, keys, count, erased);
+    rc = erase_keys(&table->object, keys, count, erased);
     gate_leave(&pass);
     return rc;
 }

@@ -89,17 +89,24 @@ static NOINLINE void read_slowly(struct lookup *lookup, const struct keyset *set
         give_default(lookup, i);
 }
 
-HOT_INLINE void visit(const struct probe *probe, size_t i, void *context)
+/* False unless the row was simply there, and stayed. */
+HOT_INLINE bool read_in_place(const struct lookup *lookup, const struct probe *probe, size_t i)
 {
-    struct lookup *lookup = context;
     bool in_place = probe->found.row && !(probe->found.state & ENTRY_STAGED);
 
     if (likely(in_place))
         copy_out(lookup, probe->cells[0], i);
     if (unlikely(!in_place || !found_holds(probe->found)))
-        read_slowly(lookup, probe->keys, probe->found, i);
-    else if (lookup->touches)
+        return false;
+    if (lookup->touches)
         touch(lookup, probe->keys, &probe->found);
+    return true;
+}
+
+HOT_INLINE void visit(const struct probe *probe, size_t i, void *lookup)
+{
+    if (unlikely(!read_in_place(lookup, probe, i)))
+        read_slowly(lookup, probe->keys, probe->found, i);
 }
 
 /* 1 if this lookup takes the key's count to the threshold. */
@@ -153,14 +160,9 @@ struct wave {
 HOT_INLINE void visit_or_leave(const struct probe *probe, size_t i, void *context)
 {
     struct wave *part = context;
-    bool in_place = probe->found.row && !(probe->found.state & ENTRY_STAGED);
 
-    if (likely(in_place))
-        copy_out(&part->lookup, probe->cells[0], i);
-    if (unlikely(!in_place || !found_holds(probe->found)))
+    if (unlikely(!read_in_place(&part->lookup, probe, i)))
         part->left[i] = true;
-    else if (part->lookup.touches)
-        touch(&part->lookup, probe->keys, &probe->found);
 }
 
 static void read_part(size_t begin, size_t end, void *wave)
@@ -185,14 +187,14 @@ static void read_left(struct lookup *lookup, const bool *left, size_t count)
         }
 }
 
-int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
+int table_lookup(shoal_table *table, const int64_t *keys, size_t count,
                  const shoal_lookup_options *options, float *rows)
 {
     struct lookup lookup = lookup_for(table);
     struct probing probing = {.data = lookup.data, .body = lookup.body};
     uint16_t absent[TABLE_BLOCK];
     bool left[TABLE_WAVE];
-    shoal_parallel_for *threads = table_threads(table, count);
+    struct threads threads = table_threads(table, count);
     int rc = 0;
 
     lookup.read_only = options->read_only;
@@ -209,9 +211,10 @@ int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
         lookup.counts = options->counts ? options->counts + first : NULL;
         lookup.rows = rows + first * lookup.width;
         lookup.absent_count = 0;
-        if (threads && !within)
-            threads(wave, read_part, &(struct wave){lookup, &probing, memset(left, 0, wave)});
-        if (threads)
+        if (threads.run && !within)
+            threads.run(wave, read_part, &(struct wave){lookup, &probing, memset(left, 0, wave)},
+                        threads.context);
+        if (threads.run)
             read_left(&lookup, left + within, block);
         else
             probe_each(&probing, lookup.keys, block, visit, &lookup);

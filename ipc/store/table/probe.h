@@ -78,6 +78,7 @@ HOT_INLINE void probe_aim(const struct probing *probing, struct probe *probe,
 /* True if the key may be in a spill, which has been asked for, and is worth another guess. */
 HOT_INLINE bool probe_guess(const struct probing *probing, struct probe *probe)
 {
+    // NOLINTNEXTLINE(*.Assign): a group has the same size at each stage
     const struct bucket *bucket = probe->bucket;
     uint32_t slots = slots_tagged(bucket, hash_tag(probe->hash));
 
@@ -97,6 +98,7 @@ HOT_INLINE bool probe_guess(const struct probing *probing, struct probe *probe)
 
 HOT_INLINE void probe_confirm(const struct probing *probing, int64_t key, struct probe *probe)
 {
+    // NOLINTNEXTLINE(*.Branch): as above
     if (likely(probe->found.row && entry_matches(&probe->found, key) && found_holds(probe->found)))
         return;
     probe->found = index_find(probing->data, &probe->keys->index, key);

@@ -175,6 +175,7 @@ static int attach(void *handle, const struct opening *opening)
                 scoped;
     int rc;
 
+    pthread_mutex_init(&((shoal_table *)handle)->mutex, NULL);
     if ((rc = check_options(options)) ||
         (rc = scope_resolve(options->scope, opening->name, &scope, &scoped)))
         return fail_within(rc, "table '%s'", opening->name);
@@ -273,6 +274,7 @@ static int attach_slot(void *handle, const struct opening *opening)
     if ((rc = options_check_modes(options->mode, SHOAL_WAIT_ADAPTIVE)) ||
         (rc = shape_check(options->ndim, options->shape)))
         return fail_within(rc, "slot '%s' of table '%s'", opening->name, table->object.name);
+    pthread_mutex_init(&slot->mutex, NULL);
     /* In this order: a deleter may miss the new pin, and then this sees the deletion. */
     if ((rc = object_duplicate(&table->object, &slot->object)) || (rc = table_enter(table, &pass)))
         return rc;
@@ -336,13 +338,16 @@ static shoal_table_info describe(const struct object *table, uint32_t value)
     return info;
 }
 
-int shoal_table_set_threads(shoal_table *table, shoal_parallel_for *parallel_for)
+int shoal_table_set_threads(shoal_table *table, shoal_parallel_for *parallel_for, void *context)
 {
     int rc = table_enter(table, NULL);
 
-    if (!rc)
-        atomic_store(&table->parallel_for, parallel_for);
-    return rc;
+    if (rc)
+        return rc;
+    pthread_mutex_lock(&table->mutex);
+    table->threads = (struct threads){parallel_for, context};
+    pthread_mutex_unlock(&table->mutex);
+    return 0;
 }
 
 int shoal_table_describe(shoal_table *table, shoal_table_info *info)
@@ -377,16 +382,14 @@ int shoal_table_list(shoal_domain *domain, const char *scope,
 static void each_hold(const struct object *table, hold_visitor *visit, void *context)
 {
     const struct table_body *body = table->body;
+    const struct keyset *waiting;
     uint32_t partitions;
-    bool exact;
 
-    if (!table_is_sound(table, &partitions, &exact))
+    if (!table_is_sound(table, &partitions, &waiting))
         return;
     for (uint32_t partition = 0; partition < partitions; partition++) {
-        const struct keyset *waiting = (const void *)&body->partitions[partitions];
-
         keyset_each_hold(table, &body->partitions[partition].keys, visit, context);
-        if (exact)
+        if (waiting)
             keyset_each_hold(table, &waiting[partition], visit, context);
     }
 }
@@ -409,16 +412,14 @@ static void describe_figures(const struct object *table, struct description *out
 {
     const struct table_body *body = table->body;
     uint64_t keys = 0, waiting_keys = 0;
+    const struct keyset *waiting;
     uint32_t partitions;
-    bool exact;
 
-    if (!table_is_sound(table, &partitions, &exact))
+    if (!table_is_sound(table, &partitions, &waiting))
         return;
     for (uint32_t partition = 0; partition < partitions; partition++) {
-        const struct keyset *waiting = (const void *)&body->partitions[partitions];
-
         keys += load_relaxed(&body->partitions[partition].keys.keys);
-        waiting_keys += exact ? load_relaxed(&waiting[partition].keys) : 0;
+        waiting_keys += waiting ? load_relaxed(&waiting[partition].keys) : 0;
     }
     figure_level(out, "keys", keys);
     figure_level(out, "waiting_keys", waiting_keys);

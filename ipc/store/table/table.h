@@ -6,11 +6,17 @@
 
 struct distinct;
 
+struct threads {
+    shoal_parallel_for *run; /* NULL: the calling thread is to do it all */
+    void *context;
+};
+
 struct shoal_table {
     struct object object;
     uint32_t value; /* 0, or the slot that this handle is for */
     _Atomic(struct distinct *) distinct;
-    _Atomic(shoal_parallel_for *) parallel_for;
+    pthread_mutex_t mutex; /* over `threads` */
+    struct threads threads;
 };
 
 extern const struct object_kind table_kind;
@@ -74,15 +80,21 @@ void edit_end(struct edit *edit);
 
 /*
  * A large batch may go to the caller's threads, a wave at a time. They deal with the rows that are
- * simply there, and leave the rest to the calling thread, which takes those in their order.
+ * simply there, and leave the rest to the calling thread, which takes those in their order. Its
+ * pass and its writer's seat cover them, since it waits for them.
  */
 #define TABLE_WAVE ((size_t)16 * TABLE_BLOCK)
 
-/* NULL if the calling thread is to do it all. */
-static inline shoal_parallel_for *table_threads(const shoal_table *table, size_t count)
+static inline struct threads table_threads(shoal_table *table, size_t count)
 {
-    /* Pairs with shoal_table_set_threads(). */
-    return count >= (size_t)2 * TABLE_BLOCK ? atomic_load(&table->parallel_for) : NULL;
+    struct threads threads = {0};
+
+    if (count >= (size_t)2 * TABLE_BLOCK) {
+        pthread_mutex_lock(&table->mutex);
+        threads = table->threads;
+        pthread_mutex_unlock(&table->mutex);
+    }
+    return threads;
 }
 
 typedef int key_action(struct edit *edit, size_t i, struct found found, void *context);
@@ -111,7 +123,7 @@ int edit_find_waiting(struct edit *edit, int64_t key, uint64_t step, struct foun
 
 /* shoal_table_lookup() for one who has entered. `options->step` has been through table_note_step().
  */
-int table_lookup(const shoal_table *table, const int64_t *keys, size_t count,
+int table_lookup(shoal_table *table, const int64_t *keys, size_t count,
                  const shoal_lookup_options *options, float *rows);
 
 /* Reads the options, and enters as they require. */
@@ -122,7 +134,7 @@ void lookup_end(const shoal_lookup_options *options, const struct gate_pass *pas
 /* update.c */
 
 /* One update by the optimizer, of keys that are distinct. */
-int table_update(const shoal_table *table, const int64_t *keys, const float *const *gradients,
+int table_update(shoal_table *table, const int64_t *keys, const float *const *gradients,
                  size_t count, uint64_t step);
 
 /* erase.c */
@@ -130,13 +142,16 @@ int table_update(const shoal_table *table, const int64_t *keys, const float *con
 int eviction_check(const shoal_eviction *rule);
 
 /* For one who has a pass. */
-int table_erase(const struct object *table, const int64_t *keys, size_t count, uint64_t *erased);
 int table_evict(const struct object *table, const shoal_eviction *rule, uint64_t step,
                 uint64_t *erased);
 int table_clear(const struct object *table);
 
 /* check.c */
 
-/* Whether a body that may be anything has room for what it says that it has. */
-bool table_is_sound(const struct object *table, uint32_t *partitions, bool *exact);
+/*
+ * Whether a body that may be anything has room for what it says that it has. `waiting` gets the
+ * partitions' waiting keys, or NULL without exact admission.
+ */
+bool table_is_sound(const struct object *table, uint32_t *partitions,
+                    const struct keyset **waiting);
 void table_audit(const struct object *table, struct checker *checker);

@@ -214,11 +214,11 @@ static void defer_left(struct write *write, const bool *left, size_t count)
             write->deferred[write->deferred_count++] = (uint16_t)i;
 }
 
-static int write_all(const shoal_table *table, struct write *write, size_t count)
+static int write_all(shoal_table *table, struct write *write, size_t count)
 {
     /* A scatter's keys may repeat, and an atomic table defers them all. */
-    shoal_parallel_for *threads =
-        write->update && !write->body->atomic ? table_threads(table, count) : NULL;
+    struct threads threads =
+        table_threads(table, write->update && !write->body->atomic ? count : 0);
     uint32_t mode = float_mode_enter();
     bool left[TABLE_WAVE];
     int rc = 0;
@@ -227,9 +227,10 @@ static int write_all(const shoal_table *table, struct write *write, size_t count
         size_t block = min_u64(count - first, TABLE_BLOCK), within = first % TABLE_WAVE;
         size_t wave = min_u64(count - first, TABLE_WAVE);
 
-        if (threads && !within)
-            threads(wave, write_part, &(struct wave){write, memset(left, 0, wave)});
-        if (threads)
+        if (threads.run && !within)
+            threads.run(wave, write_part, &(struct wave){write, memset(left, 0, wave)},
+                        threads.context);
+        if (threads.run)
             defer_left(write, left + within, block);
         else
             write_present(write, block);
@@ -281,7 +282,7 @@ static int require_optimizer(const shoal_table *table, struct declared *declared
     return table_require(&table->object, optimizer_values(*declared));
 }
 
-int table_update(const shoal_table *table, const int64_t *keys, const float *const *gradients,
+int table_update(shoal_table *table, const int64_t *keys, const float *const *gradients,
                  size_t count, uint64_t step)
 {
     struct declared declared;
