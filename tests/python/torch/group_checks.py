@@ -100,6 +100,10 @@ def every_collective_on_any_tensor(rank, size):
         same(out, torch.stack(everyone))
         dist.gather(make(rank), outs := [make(99) for _ in ranks if rank == root], root)
         same(outs, everyone if rank == root else [])
+        if hasattr(dist, "gather_single"):
+            out = make(99, many=True)
+            dist.gather_single(make(rank), out if rank == root else None, root)
+            same(out, torch.stack(everyone) if rank == root else make(99, many=True))
         dist.scatter(out := make(99), everyone if rank == root else None, root)
         same(out, everyone[rank])
 

@@ -309,6 +309,7 @@ def test_a_failure_comes_from_the_next_call(tmp_path):
 
 def test_a_prepared_save_finds_its_memory_ready(tmp_path, start):
     def train():
+        torch.set_num_threads(1)  # GNU OpenMP's threads, which PyPI's torch uses, hang after a fork
         shoal.torch.prepare_save(tmp_path, "64M")
         before = shoal.torch._save._domain.stats().resident_bytes
         save(torch.ones(16 << 20), tmp_path).wait()

@@ -54,7 +54,7 @@ def dense(*tensors: Tensor) -> None:
 def reduction(operator: ReduceOp, dtype: torch.dtype) -> Reduction:
     if operator == _SUM and dtype in REDUCIBLE:  # the usual case, which is quicker to tell
         return "sum"
-    name = _REDUCTIONS.get(operator.op)  # type: ignore[attr-defined]
+    name = _REDUCTIONS.get(operator.op)  # type: ignore[attr-defined,unused-ignore]
     if name is None:
         raise InvalidError("PREMUL_SUM is NCCL's; on the CPU, multiply and then use SUM")
     if dtype in REDUCIBLE:

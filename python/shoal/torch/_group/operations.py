@@ -159,6 +159,15 @@ def gather(link: Link, outs: list[Tensor], tensor: Tensor, root: int) -> None:
     _spread(outs, blocks.unbind())
 
 
+def gather_single(link: Link, out: Tensor, tensor: Tensor, root: int) -> None:
+    if link.rank != root:
+        link.gather(None, _movable(tensor.contiguous()), root)
+        return
+    dense = out.contiguous()
+    link.gather(_movable(dense), _movable(_source(tensor, dense, root * tensor.nbytes)), root)
+    _store(out, dense)
+
+
 def scatter(link: Link, out: Tensor, tensors: list[Tensor], root: int) -> None:
     dense = out.contiguous()
     link.scatter(_movable(dense), _movable(_join(tensors)) if link.rank == root else None, root)

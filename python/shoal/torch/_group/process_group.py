@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -48,11 +48,23 @@ def _called_by_join() -> bool:
     return False
 
 
+class _Placeholder(c10d.Backend):
+    """Later versions of torch ask each device's backend what it supports. This one says nothing."""
+
+    @classmethod
+    def make(cls, rank: int, size: int) -> "_Placeholder | None":
+        # Earlier ones do not ask, and have no constructor.
+        return cls(rank, size) if "rank" in (c10d.Backend.__init__.__doc__ or "") else None
+
+    def getBackendName(self) -> str:  # noqa: N802
+        return "shoal"
+
+
 class ProcessGroup(dist.ProcessGroup):
     """What `init_process_group("shoal")` and `new_group()` make."""
 
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg]
+        super().__init__(rank, size)  # type: ignore[call-arg,unused-ignore]
         self._store, self._rank, self._size, self._pid = store, rank, size, os.getpid()
         self._timeout = timeout.total_seconds()
         self._name = self._description = ""
@@ -67,7 +79,10 @@ class ProcessGroup(dist.ProcessGroup):
         atexit.register(self._at_exit)
 
         # torch asks a group for its devices, and for NCCL itself where it wants to batch calls.
-        self._register_backend(torch.device("cpu"), _KINDS.CUSTOM, None)
+        self._placeholder = _Placeholder.make(rank, size)
+        self._register_backend(torch.device("cpu"), _KINDS.CUSTOM, self._placeholder)
+        if self._placeholder:
+            self._set_default_backend(_KINDS.CUSTOM)
         self._inner: dist.ProcessGroup | None = None
         inner_store = c10d.PrefixStore(f"{members.session}/nccl", store)
         if nccl := _open_nccl(inner_store, rank, size, timeout):
@@ -141,7 +156,7 @@ class ProcessGroup(dist.ProcessGroup):
             # DDP's C++ reads this work's result, which it can do only of one of torch's own. That
             # sort cannot carry an error, so the call is finished first.
             work.wait()
-            work = c10d._create_work_from_future(work.get_future())  # type: ignore[attr-defined]
+            work = c10d._create_work_from_future(work.get_future())  # type: ignore[attr-defined,unused-ignore]
         return work
 
     def allreduce_coalesced(self, tensors: _Tensors, opts: Any = None) -> Work:
@@ -208,6 +223,17 @@ class ProcessGroup(dist.ProcessGroup):
         if root == self._rank:
             checks.one_each(outs, tensor, self._size, equal=True)
         return self._submit(operations.gather, (outs, tensor, root), outs, opts)
+
+    def gather_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> Work:
+        opts = opts or dist.GatherOptions()
+        if not tensor.is_cpu:
+            inner: Any = self._nccl(tensor)  # only later versions of torch have this call
+            return cast(Work, inner.gather_single(out, tensor, opts))
+        checks.dense(tensor, out)
+        root = checks.rank("root", opts.rootRank, self._size)
+        if root == self._rank:
+            checks.count("the output", out, self._size * tensor.numel())
+        return self._submit(operations.gather_single, (out, tensor, root), [out], opts)
 
     def scatter(self, outs: _Tensors, lists: list[_Tensors], opts: Any = None) -> Work:
         out, opts = checks.only(outs), opts or dist.ScatterOptions()
