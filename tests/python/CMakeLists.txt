@@ -16,7 +16,7 @@ if(SHOAL_SANITIZE MATCHES "address" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
                     OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
     list(APPEND environment "LD_PRELOAD=set:${runtime}" "PYTHONMALLOC=set:malloc"
                             "ASAN_OPTIONS=string_prepend:detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:")
-    list(FILTER files EXCLUDE REGEX "torch|docs|wheel|leaks|layers")
+    list(FILTER files EXCLUDE REGEX "torch|docs|wheel|leaks|layers|stubs")
 elseif(SHOAL_SANITIZE)
     return()
 endif()

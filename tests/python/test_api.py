@@ -22,8 +22,8 @@ def signature(function):
     return str(inspect.Signature(bare))
 
 
-def describe_class(name, kind):
-    yield name + (signature(kind) if issubclass(kind, BUILT_BY_USERS) else "")
+def describe_class(name, kind, built_by_users=BUILT_BY_USERS):
+    yield name + (signature(kind) if issubclass(kind, built_by_users) else "")
     ours = [base for base in kind.__mro__ if base.__module__.startswith("shoal")]
     for base in kind.__mro__[1:]:
         if base in (int, tuple) or issubclass(base, Exception) or is_public(base):
@@ -54,6 +54,12 @@ def describe(module):
             yield name + (signature(value) if callable(value) else "")
 
 
+def pinned(torch=False):
+    """PyTorch is too slow under ASan, so shoal.torch's lines are left to test_torch_api.py."""
+    lines = PINNED.read_text().splitlines()
+    return [line for line in lines if line.startswith("shoal.torch.") == torch]
+
+
 def read_parameters(text):
     """The positional ones in order, and the others, each with its default or None."""
     args = ast.parse(f"def f({text or ')'}: pass").body[0].args
@@ -64,10 +70,10 @@ def read_parameters(text):
     return positional, args.vararg and "*", {(k.arg, d and ast.unparse(d)) for k, d in keywords}
 
 
-def broken(pinned, current):
-    """The lines of `pinned` on which a program can no longer rely."""
+def broken(released, current):
+    """The lines of `released` on which a program can no longer rely."""
     now = dict(line.partition("(")[::2] for line in current)
-    for line in pinned:
+    for line in released:
         name, _, old = line.partition("(")
         if name not in now:
             yield line
@@ -80,11 +86,11 @@ def broken(pinned, current):
 
 
 def test_nothing_that_was_released_is_broken():
-    assert not list(broken(PINNED.read_text().splitlines(), describe(shoal)))
+    assert not list(broken(pinned(), describe(shoal)))
 
 
 def test_whatever_is_public_is_pinned():
-    new = set(describe(shoal)) - set(PINNED.read_text().splitlines())
+    new = set(describe(shoal)) - set(pinned())
     assert not new, f"make these private, or pin them: ./dev python {__file__}"
     assert {name for name in dir(shoal) if name[0] != "_"} - {"torch"} <= set(shoal.__all__)
 
@@ -107,5 +113,8 @@ def test_what_counts_as_a_break(now, breaks):
 
 
 if __name__ == "__main__":
-    test_nothing_that_was_released_is_broken()
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(set(describe(shoal)))))
+    from test_torch_api import describe_torch
+
+    current = {*describe(shoal), *describe_torch()}
+    assert not (lost := list(broken(PINNED.read_text().splitlines(), current))), lost
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(current)))

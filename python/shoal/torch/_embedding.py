@@ -42,6 +42,10 @@ class TableModule(nn.Module):
     `to()` and `requires_grad_()` act on it.
     """
 
+    table: HashTable
+    padding_idx: int | None
+    anchor: nn.Parameter
+
     def __init__(self, table: HashTable, padding_idx: int | None) -> None:
         if not isinstance(table, HashTable):
             raise TypeError(
@@ -76,7 +80,7 @@ class TableModule(nn.Module):
 
     def _look_up(self, keys: NDArray[Any], bags: Bags | None = None) -> Tensor:
         anchor = self.anchor
-        rows: Tensor = _Lookup.apply(anchor, self, keys, bags)  # type: ignore[no-untyped-call]
+        rows: Tensor = _Lookup.apply(anchor, self, keys, bags)  # type: ignore[no-untyped-call,unused-ignore]
         return rows if anchor.is_cpu and anchor.dtype is torch.float32 else rows.to(anchor)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -170,6 +174,9 @@ class Embedding(TableModule):
 
 class EmbeddingBag(TableModule):
     """`torch.nn.EmbeddingBag` on a shared table; see `Embedding`."""
+
+    mode: Literal["sum", "mean", "max"]
+    include_last_offset: bool
 
     def __init__(
         self,

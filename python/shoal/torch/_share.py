@@ -174,6 +174,9 @@ class Follower(Generic[Module]):
     and it has what the shared module held when it was copied.
     """
 
+    module: Module
+    version: int
+
     def __init__(self, shared: Module) -> None:
         self._versions = _versions_of(shared)
         self.module = copy.deepcopy(shared)
