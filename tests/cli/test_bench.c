@@ -173,6 +173,17 @@ static void on_one_cpu_it_only_sleeps(void **state)
     assert_exit(program_run(BRIEFLY, "--cpus", cpu, "--matrix"), 2, "at least two CPUs");
 }
 
+static void nodes_choose_the_cpus(void **state)
+{
+    char words[64];
+
+    (void)state;
+    assert_exit(program_run(BRIEFLY, "--nodes=0,0", "--sizes=8", "--wait=sleep", "pipe"), 0, "");
+    assert_int_equal(count_occurrences(program.output, " (node 0)"), 2);
+    snprintf(words, sizeof(words), "--cpus=%d", cpus[0]);
+    assert_exit(program_run(BRIEFLY, "--nodes=0,0", words), 2, "exclude each other");
+}
+
 static void mistakes_are_refused_before_the_run(void **state)
 {
     static const char *const mistakes[][2] = {
@@ -259,6 +270,7 @@ int main(void)
         sandbox_test(a_rival_for_the_cpu_is_reported),
         sandbox_test(the_matrix_has_the_chosen_cpus),
         sandbox_test(on_one_cpu_it_only_sleeps),
+        sandbox_test(nodes_choose_the_cpus),
         sandbox_test(mistakes_are_refused_before_the_run),
         sandbox_test(an_interrupt_leaves_nothing),
         sandbox_test(a_kill_leaves_nothing),
