@@ -3,7 +3,10 @@
 # lacks. Arguments are further packages for pip. It lives in the user's cache, for all checkouts.
 set -euo pipefail
 
-packages=(numpy torch safetensors huggingface_hub accelerate pytest pytest-timeout mypy scikit-build-core "$@")
+# The process group relies on torch's internals, so this is raised only once the tests pass.
+torch_versions='<2.17'
+packages=(numpy "torch$torch_versions" safetensors huggingface_hub accelerate pytest pytest-timeout
+    mypy scikit-build-core "$@")
 
 cache=$HOME/.cache
 [[ ${XDG_CACHE_HOME:-} != /* ]] || cache=$XDG_CACHE_HOME
@@ -24,7 +27,7 @@ create() {
     rm -rf "$environment"
     if command -v micromamba >/dev/null; then
         micromamba create --quiet --yes --prefix "$environment" --override-channels \
-            --channel conda-forge python=3.11 pip numpy pytorch-cpu
+            --channel conda-forge python=3.11 pip numpy "pytorch-cpu$torch_versions"
     elif python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
         python3 -m venv "$environment"
     else
