@@ -1,14 +1,17 @@
 /*
  * Every sleep is bounded, and each that runs out costs tens of microseconds. So that a crowd of
  * idle waiters costs no more than a few, they take turns: each books the next free time in a rota,
- * and sleeps until then if that is longer than its usual nap. Someone is always about to wake, and
- * does the domain's chores.
+ * and sleeps until then if that is longer than its usual nap. While the crowd lasts, someone is
+ * always about to wake, and does the domain's chores.
  *
  * What a waiter learns only by looking, such as a death or a deletion, would reach it late. So
  * whoever knows of it rouses those who doze, and finds them through their sleepers' records.
  *
- * Layout: the time of the last turn booked, and beside each record the event that it dozes on.
- * Both are hints. A death, or a rouse that comes just before the sleep, costs at most one doze.
+ * One who is awake just then, perhaps to do that very recovery, learns of it from a count.
+ *
+ * Layout: the time of the last turn booked, the count of rouses, and beside each record the event
+ * that it dozes on. All are hints. A rouser's death, or a rouse between a waiter's look at the
+ * count and its entry into the kernel, costs at most one doze.
  */
 #include "shm/doze.h"
 
@@ -40,6 +43,8 @@ void doze_note(shoal_domain *domain, const struct sleeper *sleeper, const struct
 
     if (load_relaxed(note) != offset)
         store_relaxed(note, offset);
+    if (event)
+        fence_full(); /* either rouse() finds the note, or the waiter its count */
 }
 
 /* A wait that is on no object may be on several. */
@@ -52,8 +57,10 @@ static bool concerns(const struct sleep *sleep, const struct wait_cause *news)
 /* It writes nothing to an event, whose object may be gone by now. */
 static void rouse(const shoal_domain *domain, const struct wait_cause *news)
 {
-    const struct doze_table *table = &domain->segment->dozes;
+    struct doze_table *table = &domain->segment->dozes;
 
+    atomic_fetch_add(&table->rousings, 1);
+    fence_full(); /* against the one in doze_note() */
     /* Nobody dozes beyond the last turn. */
     if (load_relaxed(&table->last_turn) < clock_now() + LONGEST_NAP)
         return;
@@ -68,12 +75,10 @@ static void rouse(const shoal_domain *domain, const struct wait_cause *news)
 
 void doze_rouse_all(const shoal_domain *domain)
 {
-    if (load_relaxed(&domain->segment->dozes.last_turn))
-        rouse(domain, NULL);
+    rouse(domain, NULL);
 }
 
 void doze_rouse(const shoal_domain *domain, shoal_peer peer, struct name_id object)
 {
-    if (load_relaxed(&domain->segment->dozes.last_turn))
-        rouse(domain, &(struct wait_cause){.peer = peer, .object = object});
+    rouse(domain, &(struct wait_cause){.peer = peer, .object = object});
 }

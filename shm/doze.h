@@ -10,6 +10,12 @@
 /* When an idle waiter should next look: after LONGEST_NAP, or up to `most` in a crowd. */
 uint64_t doze_take_turn(shoal_domain *domain, uint64_t now, uint64_t most);
 
+/* If this has changed since before a waiter's last look, it must not doze. */
+static inline uint64_t doze_rousings(const shoal_domain *domain)
+{
+    return atomic_load(&domain->segment->dozes.rousings);
+}
+
 /* Before each sleep in a record. `event` is NULL unless the sleep is a doze. */
 void doze_note(shoal_domain *domain, const struct sleeper *sleeper, const struct event *event);
 

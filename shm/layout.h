@@ -60,6 +60,7 @@ struct sleeper {
 
 struct doze_table {
     alignas(LINE_PAIR) _Atomic uint64_t last_turn; /* a time */
+    _Atomic uint64_t rousings;
     _Atomic uint64_t events[SLEEPERS]; /* by record: the offset of what it dozes on, or 0 */
 };
 

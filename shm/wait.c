@@ -16,7 +16,7 @@
  * once more. It goes back to sleep if there is nothing, and wakes two more if it leaves something.
  * A sleeper with no topic, or another than the last one's, marks the event as mixed, and the next
  * signal wakes all. A baton that is lost with a dead or stopped holder is a missed wake like those
- * above: any sleeper whose time runs out looks, and sets the bit again.
+ * above: a sleeper whose time runs out, and finds the bit still clear, takes the baton up.
  *
  * A futex sleep takes one word, so whoever waits for several events sleeps on one of the domain's
  * bells, and marks each event as slept on and as watched by that bell. The waker passes the wake
@@ -178,16 +178,39 @@ static uint64_t waiting_since(const struct waiter *waiter, const struct event *e
     return last.since;
 }
 
-/* No longer than it has waited so far, and only where doze_rouse() can find it. */
-static uint64_t nap_length(struct waiter *waiter, const struct sleeper *sleeper, uint64_t now)
+/* The length of a doze, or 0. It is no longer than the waiter has waited so far. */
+static uint64_t doze_length(struct waiter *waiter, uint64_t now)
 {
-    uint64_t waited = now - waiter->began;
+    uint64_t most = min_u64(now - waiter->began, waiter->deadline - now);
 
-    if (!sleeper || waiter->nap < PATIENT_NAP || waited < LONGEST_NAP)
-        return waiter->nap;
+    /* The others count on whoever has a turn to do the chores. */
+    if (waiter->no_chores || waiter->is_punctual || waiter->nap < PATIENT_NAP ||
+        most <= LONGEST_NAP)
+        return 0;
     if (now >= waiter->turn)
-        waiter->turn = doze_take_turn(waiter->domain, now, min_u64(waited, waiter->deadline - now));
-    return waiter->turn - now > LONGEST_NAP ? waiter->turn - now : waiter->nap;
+        waiter->turn = doze_take_turn(waiter->domain, now, most);
+    return waiter->turn - now > LONGEST_NAP ? waiter->turn - now : 0;
+}
+
+/* It dozes only where doze_rouse() can find it, and if none has come since it last woke. */
+static uint64_t nap_length(struct waiter *waiter, const struct sleeper *sleeper,
+                           const struct event *event, uint64_t now)
+{
+    uint64_t doze;
+
+    if (!sleeper)
+        return waiter->nap;
+    doze = doze_length(waiter, now);
+    doze_note(waiter->domain, sleeper, doze ? event : NULL);
+    return doze && doze_rousings(waiter->domain) == waiter->rousings ? doze : waiter->nap;
+}
+
+static bool gets_baton(const struct waiter *waiter, const struct event *event, bool was_woken)
+{
+    uint32_t word = waiter->topic ? atomic_load(&event->word) : 0;
+
+    return (word & EVENT_PASSED_OVER) &&
+           (was_woken || (waiter->timer_rang && !(word & EVENT_SLEEPERS)));
 }
 
 static int nap(struct waiter *waiter, struct event *event, const struct wait_cause *cause,
@@ -195,16 +218,15 @@ static int nap(struct waiter *waiter, struct event *event, const struct wait_cau
 {
     struct sleeper *sleeper =
         cause ? sleeper_enter(waiter->domain, cause, waiting_since(waiter, event)) : NULL;
-    uint64_t length = min_u64(nap_length(waiter, sleeper, now), waiter->deadline - now);
+    uint64_t length = min_u64(nap_length(waiter, sleeper, event, now), waiter->deadline - now);
     struct timespec span = clock_timespec(length);
     long failed;
 
-    if (sleeper)
-        doze_note(waiter->domain, sleeper, length > LONGEST_NAP ? event : NULL);
     failed = syscall(SYS_futex, &event->word, FUTEX_WAIT, waiter->armed_word, &span, NULL, 0);
     sleeper_leave(sleeper);
     waiter->timer_rang = failed && errno == ETIMEDOUT;
-    waiter->has_baton = !failed && waiter->topic && (atomic_load(&event->word) & EVENT_PASSED_OVER);
+    waiter->has_baton = gets_baton(waiter, event, !failed);
+    waiter->rousings = doze_rousings(waiter->domain);
     if (!waiter->timer_rang)
         return failed && errno == EINTR ? SHOAL_INTERRUPTED : 0;
     if (!waiter->last_probe)

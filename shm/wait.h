@@ -32,6 +32,8 @@ struct waiter {
     _Atomic uint64_t *last_probe;
     /* Set this where a lock may be held, or recovery is running: the waiter does no chores. */
     bool no_chores;
+    /* Set this if time alone can end the wait, other than by its timeout: it then never dozes. */
+    bool is_punctual;
     /*
      * Set this if whatever a signal brings would do for any waiter of the same topic. A signal then
      * wakes only one of them, so however the wait ends, the caller must go through wait_leave().
@@ -49,7 +51,7 @@ struct waiter {
     uint64_t deadline;
     uint64_t phase_end;
     uint64_t nap;
-    uint64_t turn; /* see shm/doze.c */
+    uint64_t turn, rousings; /* see shm/doze.c */
 };
 
 static inline struct waiter waiter_for(shoal_domain *domain, shoal_wait_mode mode, uint64_t timeout)
@@ -99,6 +101,7 @@ HOT_INLINE bool wait_leave(const struct waiter *waiter)
     if (likely(!waiter->has_baton))
         return false;
     atomic_fetch_or(&waiter->armed->word, EVENT_SLEEPERS);
+    fence_full(); /* against the swap before a signal */
     return true;
 }
 
@@ -134,5 +137,15 @@ HOT_INLINE bool event_has_sleepers(const struct event *event)
 HOT_INLINE void event_signal(struct event *event)
 {
     if (unlikely(event_has_sleepers(event)))
+        event_signal_slowly(event);
+}
+
+/*
+ * For sleepers with a topic, after a cas64(). No short nap covers those who were passed over, so
+ * this look must not come before the swap, as on Arm a relaxed one can. cas128() is a full fence.
+ */
+HOT_INLINE void event_signal_in_order(struct event *event)
+{
+    if (unlikely(atomic_load(&event->word) & EVENT_SLEEPERS))
         event_signal_slowly(event);
 }

@@ -106,6 +106,7 @@ static int await_end(shoal_pool *pool, run_ref run, uint64_t timeout)
     struct culprit culprit;
     int rc = 0;
 
+    waiter.is_punctual = load_relaxed(&record->deadline);
     while (rc >= 0 && !run_is_done(executor, run)) {
         if (!waiter.spins)
             pool_tend(pool, run);

@@ -79,7 +79,7 @@ HOT_INLINE void ready_push(struct ready ready, uint32_t slot, uint32_t node)
         }
         cas64(&queue->tail, tail, tail + 1);
     }
-    event_signal(&queue->filled);
+    event_signal_in_order(&queue->filled);
 }
 
 /* The oldest hint, which stays until ready_pass(). False if there is none. */

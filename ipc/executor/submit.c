@@ -183,6 +183,7 @@ static int launch(shoal_pool *pool, const struct submission *submission, uint64_
                             : 0;
     int rc;
 
+    waiter.is_punctual = deadline;
     for (;;) {
         if (!*run && (*run = claim(pool)) && (rc = fill(pool, *run, submission, deadline)))
             return rc;

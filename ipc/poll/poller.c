@@ -277,6 +277,7 @@ static bool has_work(shoal_poller *poller, bool with_sources, struct waiter *wai
     for (struct job *job = TAILQ_FIRST(&poller->jobs); job && !found; job = TAILQ_NEXT(job, link)) {
         found = job->is_over(job, bell);
         waiter->last_probe = &poller->last_probe;
+        waiter->is_punctual = true; /* a run may have a deadline */
     }
     pthread_mutex_unlock(&poller->mutex);
     return found;

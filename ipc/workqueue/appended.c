@@ -280,7 +280,11 @@ static int offer_once(struct offer *offer)
         return TRY_AGAIN;
     /* Released, so that whoever starts from there sees the slots before it filled. */
     store_release(&header->tail_hint, place_of(front.stamp, tail.position));
-    event_signal(&header->changed);
+    /* A taker whose process has come by a lease while it slept is to be told SHOAL_DRAINED. */
+    if (offer->is_seal)
+        event_wake(&header->changed);
+    else
+        event_signal(&header->changed);
     return 0;
 }
 

@@ -63,7 +63,7 @@ bool lease_move(struct workqueue_header *header, struct lease_view *lease, shoal
 void leases_announce_return(struct workqueue_header *header)
 {
     atomic_fetch_add(&header->returns, 1);
-    event_signal(&header->changed);
+    event_signal_in_order(&header->changed);
 }
 
 bool lease_return(struct workqueue_header *header, struct lease_view *lease)
@@ -216,7 +216,7 @@ int lease_acknowledge(const struct object *queue, const shoal_lease *lease)
     if (!move_unconfirmed(&header->cells[view.index], view.control, freed) &&
         !cas64(&header->cells[view.index].control, view.control, freed))
         return lease_refuse_stale();
-    event_signal(&header->changed);
+    event_signal_in_order(&header->changed);
     return 0;
 }
 

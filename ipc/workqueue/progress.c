@@ -364,7 +364,7 @@ int workqueue_restore(const struct object *queue, const struct workqueue_progres
     atomic_store(&header->restorer, queue->heap->self);
     if ((rc = refill_and_commit(queue, progress)))
         atomic_store(&header->restorer, 0);
-    event_signal(&header->changed);
+    event_wake(&header->changed);
     event_signal(&header->room);
     lock_release(&header->restore_lock);
     return rc;

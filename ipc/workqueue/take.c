@@ -117,7 +117,7 @@ HOT_INLINE int take_fresh(shoal_workqueue *queue, enum take_for purpose, struct 
     }
     if (claimed) {
         lease_unclaim(header, taken);
-        event_signal(&header->changed);
+        event_signal_in_order(&header->changed);
     }
     return stamp_era(cursor.stamp) == era ? SHOAL_EMPTY : TRY_AGAIN;
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "shm/doze.h"
+#include "shm/wait.h"
 #include "tests/ipc/executor/fixture.h"
 
 #define CROWD 8
@@ -25,6 +26,13 @@ static struct scene {
 
 static shoal_domain *test_domain;
 static bool is_in_crowd, is_to_doze;
+
+/* While it is on, this process's sleeps run out at once. */
+static struct {
+    bool on;
+    uint64_t last_length;
+    struct event *signalled; /* once, during the next sleep, for some other sleeper */
+} hurry;
 
 /* As a great crowd would. */
 static void book_all_turns(void)
@@ -55,6 +63,14 @@ __attribute__((no_sanitize("address"))) long intercept(long number, ...)
         words[i] = va_arg(list, long);
     va_end(list);
     memcpy(&span, &words[3], sizeof(void *));
+    if (hurry.on && number == SYS_futex && (int)words[1] == FUTEX_WAIT) {
+        hurry.last_length = length_of(span);
+        if (hurry.signalled)
+            event_signal(hurry.signalled);
+        hurry.signalled = NULL;
+        errno = ETIMEDOUT;
+        return -1;
+    }
     is_watched = is_in_crowd && number == SYS_futex && (int)words[1] == FUTEX_WAIT;
     is_endless = is_watched && length_of(span) >= scene->endless_from;
     if (is_endless)
@@ -387,13 +403,29 @@ static void a_message_wakes_its_own_receiver_among_other_keys(void **state)
 
 static void the_end_of_work_reaches_every_taker(void **state)
 {
+    void *queue = open_work(*state);
+    shoal_lease last;
+
+    set_scene(*state, 2 * MILLISECOND, SHOAL_END);
+    give_work(queue);
+    assert_ok(shoal_workqueue_take(queue, 0, &last));
+    assert_ok(shoal_workqueue_seal(queue));
+    close_work(gather(&work, CROWD, false));
+    turn_pass(&scene->released, 1);
+    assert_ok(shoal_workqueue_ack(queue, &last));
+    turn_await(&scene->served, CROWD);
+    close_work(queue);
+}
+
+/* Their wants may have come to differ, as when another thread has taken a lease meanwhile. */
+static void a_seal_wakes_every_taker_itself(void **state)
+{
     void *queue;
 
     set_scene(*state, 2 * MILLISECOND, SHOAL_END);
     queue = gather(&work, CROWD, false);
-    turn_pass(&scene->released, 1);
     assert_ok(shoal_workqueue_seal(queue));
-    turn_await(&scene->served, CROWD);
+    turn_await(&scene->woken, CROWD);
     close_work(queue);
 }
 
@@ -467,6 +499,114 @@ static void a_death_rouses_those_who_doze(void **state)
     close_ring(ring);
 }
 
+/* Returns the length of the waiter's next sleep, in a great crowd. */
+static uint64_t next_sleep(struct waiter *waiter, struct event *event)
+{
+    book_all_turns();
+    hurry.on = true;
+    for (hurry.last_length = 0; !hurry.last_length;)
+        assert_that(wait_pause_for(waiter, event, "a test", 0) >= 0);
+    hurry.on = false;
+    return hurry.last_length;
+}
+
+static struct waiter old_waiter(shoal_domain *domain, struct event *event, uint64_t topic)
+{
+    struct waiter waiter = waiter_for(test_domain = domain, SHOAL_WAIT_SLEEP, SHOAL_FOREVER);
+
+    waiter.topic = topic;
+    next_sleep(&waiter, event);
+    waiter.began -= 10 * SECOND;
+    return waiter;
+}
+
+/* As when its own sweep finds the death. */
+static void a_rouse_reaches_one_who_is_about_to_doze(void **state)
+{
+    struct event *event = bell_draw(*state);
+    struct waiter waiter = old_waiter(*state, event, 0);
+
+    doze_rouse_all(*state);
+    assert_true(next_sleep(&waiter, event) <= LONGEST_NAP);
+    waiter.turn = 0;
+    assert_true(next_sleep(&waiter, event) > LONGEST_NAP);
+}
+
+static void one_who_does_no_chores_takes_no_turn(void **state)
+{
+    struct event *event = bell_draw(*state);
+    struct waiter waiter = old_waiter(*state, event, 0);
+
+    waiter.no_chores = true;
+    assert_true(next_sleep(&waiter, event) <= LONGEST_NAP);
+}
+
+/* If it left with an item and the bit clear, no signal would reach the rest. */
+static void one_whose_sleep_runs_out_takes_up_a_lost_baton(void **state)
+{
+    struct event *event = bell_draw(*state);
+    struct waiter waiter = old_waiter(*state, event, SOLE_TOPIC);
+
+    assert_false(wait_leave(&waiter));
+    hurry.signalled = event;
+    next_sleep(&waiter, event);
+    assert_false(event_has_sleepers(event));
+    assert_true(wait_leave(&waiter));
+    assert_true(event_has_sleepers(event));
+}
+
+enum deadline_wait {
+    FOR_THE_RUN,
+    FOR_ROOM,
+    IN_A_POLLER,
+    DEADLINE_WAITS,
+};
+
+static void note_status(int status, const shoal_run_result *result, void *noted)
+{
+    (void)result;
+    *(int *)noted = status;
+}
+
+static void outwait_a_deadline(void *how)
+{
+    /* For two seconds nobody dozes who waits for a peer. */
+    const shoal_run_options *options = SHOAL_OPTIONS(run, .deadline = SHOAL_MILLISECONDS(2300));
+    shoal_domain *domain = test_domain = join_test_domain();
+    shoal_executor *executor;
+    shoal_poller *poller;
+    char name[] = {(char)('a' + *(int *)how), 0};
+    int status = 0;
+
+    assert_ok(shoal_executor_open(
+        domain, name, SHOAL_OPTIONS(executor, .max_queued = SHOAL_NO_QUEUE), &executor));
+    open_worker(executor, 0);
+    pool = trivial_pool(executor, "pool", 1);
+    is_in_crowd = is_to_doze = true;
+    if (*(int *)how == FOR_ROOM)
+        give_node(executor);
+    if (*(int *)how == IN_A_POLLER) {
+        assert_ok(shoal_poller_open(domain, NULL, &poller));
+        assert_ok(shoal_pool_run_async(pool, NULL, 0, options, poller, note_status, &status, NULL));
+        assert_ok(shoal_poll(poller, SHOAL_FOREVER, 0, NULL, &(size_t){0}));
+    } else {
+        status = shoal_pool_run(pool, NULL, 0, options, SHOAL_FOREVER, NULL);
+    }
+    assert_status(status, SHOAL_ERR_DEADLINE);
+    scene->served++;
+    child_park();
+}
+
+/* No signal tells of a deadline. */
+static void nobody_dozes_through_a_deadline(void **state)
+{
+    set_scene(*state, LONGEST_NAP + 1, 0);
+    turn_pass(&scene->released, 1);
+    for (int how = 0; how < DEADLINE_WAITS; how++)
+        child_start(outwait_a_deadline, &how);
+    turn_await(&scene->served, DEADLINE_WAITS);
+}
+
 static void turns_are_spread_and_bounded(void **state)
 {
     uint64_t now = clock_now(), last = 0;
@@ -499,10 +639,15 @@ int main(void)
         domain_test(a_trickle_wakes_one_for_each_item),
         domain_test(a_message_wakes_its_own_receiver_among_other_keys),
         domain_test(the_end_of_work_reaches_every_taker),
+        domain_test(a_seal_wakes_every_taker_itself),
         domain_test(a_death_of_the_one_woken_only_delays_the_rest),
         domain_test(so_does_a_stop),
         domain_test(a_deletion_rouses_those_who_doze),
         domain_test(a_death_rouses_those_who_doze),
+        domain_test(a_rouse_reaches_one_who_is_about_to_doze),
+        domain_test(one_who_does_no_chores_takes_no_turn),
+        domain_test(one_whose_sleep_runs_out_takes_up_a_lost_baton),
+        domain_test(nobody_dozes_through_a_deadline),
         domain_test(turns_are_spread_and_bounded),
     };
 

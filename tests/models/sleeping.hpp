@@ -79,8 +79,8 @@ struct event_naps : rl::test_suite<event_naps, 4> {
 };
 
 /*
- * Sleepers of one topic. Items come by a swap, and the look for sleepers after it is taken to be
- * ordered with that, as it is on x86. So no nap ends here, and any lost wake is a deadlock.
+ * Sleepers of one topic. Items come by a swap, and the look for sleepers is ordered after it, as in
+ * event_signal_in_order(). So no nap ends here, and any lost wake is a deadlock.
  */
 struct baton_passes : rl::test_suite<baton_passes, 4> {
     static constexpr uint64_t SLEEPERS = 1, WAKE = 2;
