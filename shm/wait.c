@@ -48,6 +48,7 @@
 /* Probing that often costs nearly 1% of a core, and matters little to one who has waited long. */
 #define EAGER_TIME (2 * SECOND)
 #define PATIENT_NAP (20 * MILLISECOND)
+#define RESUME_TIME (20 * MILLISECOND)
 #define MOST_SKIPS 256
 
 enum phase {
@@ -87,16 +88,50 @@ static void spin_ran_out(void)
     habit.penalty = (uint16_t)clamp_u64((uint64_t)habit.penalty * 4, 4, MOST_SKIPS);
 }
 
+/* The thread's last sleep that ran out. */
+static _Thread_local struct {
+    const struct event *event;
+    uint32_t word;
+    uint64_t began, deadline;
+} last_nap;
+
+static uint64_t later_nap(const struct waiter *waiter, uint64_t now)
+{
+    if (!waiter->last_probe)
+        return LONGEST_NAP;
+    return now - waiter->began < EAGER_TIME ? PROBE_INTERVAL : PATIENT_NAP;
+}
+
+/*
+ * A long wait that timed out and is at once repeated, as Python's are, goes on where it was. If the
+ * word is the same the bit has been set all along, so no waker can have missed it.
+ */
+static bool resume(struct waiter *waiter, struct event *event, uint64_t now)
+{
+    if (event != last_nap.event || now - last_nap.deadline > RESUME_TIME ||
+        last_nap.deadline - last_nap.began < LONGEST_NAP ||
+        load_relaxed(&event->word) != last_nap.word)
+        return false;
+    waiter->began = last_nap.began;
+    waiter->armed = event;
+    waiter->armed_word = last_nap.word;
+    waiter->nap = later_nap(waiter, now);
+    waiter->phase = PHASE_SLEEP;
+    return true;
+}
+
 static void enter(struct waiter *waiter, enum phase phase, uint64_t end)
 {
     waiter->phase = phase;
     waiter->phase_end = end;
 }
 
-static void begin(struct waiter *waiter, uint64_t now)
+static void begin(struct waiter *waiter, struct event *event, uint64_t now)
 {
     waiter->began = now;
     waiter->deadline = clock_deadline(now, waiter->timeout);
+    if (waiter->timeout && waiter->mode != SHOAL_WAIT_SPIN && resume(waiter, event, now))
+        return;
     if (waiter->mode == SHOAL_WAIT_SLEEP || !waiter->timeout)
         enter(waiter, PHASE_SLEEP, 0);
     else if (waiter->mode == SHOAL_WAIT_SPIN)
@@ -229,10 +264,11 @@ static int nap(struct waiter *waiter, struct event *event, const struct wait_cau
     waiter->rousings = doze_rousings(waiter->domain);
     if (!waiter->timer_rang)
         return failed && errno == EINTR ? SHOAL_INTERRUPTED : 0;
-    if (!waiter->last_probe)
-        waiter->nap = LONGEST_NAP;
-    else
-        waiter->nap = now - waiter->began < EAGER_TIME ? PROBE_INTERVAL : PATIENT_NAP;
+    waiter->nap = later_nap(waiter, now);
+    last_nap.event = event;
+    last_nap.word = waiter->armed_word;
+    last_nap.began = waiter->began;
+    last_nap.deadline = waiter->deadline;
     return 0;
 }
 
@@ -260,8 +296,11 @@ int wait_slowly(struct waiter *waiter, struct event *event, const struct wait_ca
         return spin(waiter);
     }
     now = clock_now();
-    if (waiter->phase <= PHASE_GLANCE)
-        begin(waiter, now);
+    if (waiter->phase <= PHASE_GLANCE) {
+        begin(waiter, event, now);
+        if (wait_is_armed(waiter))
+            return 0; /* the caller looks once while armed, as after arm() */
+    }
     if (now >= waiter->deadline)
         return expire(waiter, now);
 

@@ -555,6 +555,30 @@ static void one_whose_sleep_runs_out_takes_up_a_lost_baton(void **state)
     assert_true(event_has_sleepers(event));
 }
 
+/* The first sleep of a wait that follows one which timed out after `timeout`. */
+static uint64_t sleep_on_repeating(shoal_domain *domain, uint64_t timeout, bool is_signalled)
+{
+    struct event *event = bell_draw(test_domain = domain);
+    struct waiter waiter = waiter_for(domain, SHOAL_WAIT_ADAPTIVE, timeout);
+
+    while (wait_pause_for(&waiter, event, "a test", 0) >= 0)
+        continue;
+    if (is_signalled)
+        event_signal(event);
+    waiter = waiter_for(domain, SHOAL_WAIT_ADAPTIVE, SHOAL_FOREVER);
+    return next_sleep(&waiter, event);
+}
+
+static void a_long_wait_that_is_repeated_goes_on_where_it_was(void **state)
+{
+    int tries = 50; /* it starts afresh if it loses the processor in between */
+
+    while (sleep_on_repeating(*state, LONGEST_NAP, false) < LONGEST_NAP)
+        assert_true(--tries);
+    assert_int_equal(sleep_on_repeating(*state, LONGEST_NAP, true), MILLISECOND);
+    assert_int_equal(sleep_on_repeating(*state, LONGEST_NAP / 10, false), MILLISECOND);
+}
+
 enum deadline_wait {
     FOR_THE_RUN,
     FOR_ROOM,
@@ -647,6 +671,7 @@ int main(void)
         domain_test(a_rouse_reaches_one_who_is_about_to_doze),
         domain_test(one_who_does_no_chores_takes_no_turn),
         domain_test(one_whose_sleep_runs_out_takes_up_a_lost_baton),
+        domain_test(a_long_wait_that_is_repeated_goes_on_where_it_was),
         domain_test(nobody_dozes_through_a_deadline),
         domain_test(turns_are_spread_and_bounded),
     };
