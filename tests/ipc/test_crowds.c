@@ -21,11 +21,11 @@ static struct scene {
     turn_t woken;
     _Atomic pid_t last_woken;
     turn_t released; /* those woken may go on */
-    turn_t ready, served;
+    turn_t ready, called, served;
 } * scene;
 
 static shoal_domain *test_domain;
-static bool is_in_crowd, is_to_doze;
+static bool is_member, is_in_crowd, is_to_doze;
 
 /* While it is on, this process's sleeps run out at once. */
 static struct {
@@ -231,7 +231,7 @@ static void *open_nodes(shoal_domain *domain)
 {
     shoal_executor *executor = open_executor(domain, NULL);
 
-    return is_in_crowd ? (void *)open_worker(executor, (uint64_t)getpid()) : executor;
+    return is_member ? (void *)open_worker(executor, (uint64_t)getpid()) : executor;
 }
 
 static void make_pool(void *executor)
@@ -265,14 +265,15 @@ static const struct service work = {open_work, NULL, give_work, take_work, close
 static const struct service *service;
 static int expected;
 
-static void take_one(void *count)
+static void take_one(void *number)
 {
     void *handle;
 
-    is_in_crowd = true;
+    is_member = true;
     handle = service->open(join_test_domain());
     scene->ready++;
-    turn_await(&scene->ready, *(int *)count);
+    turn_await(&scene->called, *(int *)number + 1);
+    is_in_crowd = true;
     assert_status(service->take(handle), expected);
     scene->served++;
     child_park();
@@ -298,9 +299,15 @@ static void *gather(const struct service *wanted, int count, bool own_keys)
         service->prepare(handle);
     for (int i = 0; i < count; i++) {
         key = own_keys ? i : 0;
-        members[i] = child_start(take_one, &count);
+        members[i] = child_start(take_one, &i);
     }
     turn_await(&scene->ready, count);
+    /* One at a time, or a sleep on a lock would be taken for one on the service. */
+    for (int i = 1; i <= count; i++) {
+        turn_pass(&scene->called, i);
+        if (scene->endless_from != UINT64_MAX && !is_to_doze)
+            turn_await(&scene->asleep, i);
+    }
     if (scene->endless_from != UINT64_MAX)
         turn_await(&scene->asleep, count);
     for (int i = 0; i < count; i++)
