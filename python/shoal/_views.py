@@ -40,8 +40,9 @@ class VariableView(numpy.ndarray[Any, Any]):
     def __array_finalize__(self, source: Any) -> None:
         self._variable = getattr(source, "_variable", None)
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = True) -> Any:
+        # NumPy 1 does not pass return_scalar.
+        return array[()] if return_scalar and not array.ndim else array
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if (variable := self._variable) and self.size:

@@ -223,6 +223,8 @@ def test_copies_of_views_are_plain_values(dom):
     view += 1
     assert [x.tolist() for x in (ring.recv()["view"], *map(pickle.loads, pickled))] == [[1, 2]] * 5
     assert type(view.sum()) is np.int64 and type(view * 2) is np.ndarray
+    as_numpy_1_asks = view.__array_wrap__
+    assert type(as_numpy_1_asks(np.array(5))) is np.int64 and as_numpy_1_asks(view) is view
     assert np.shares_memory(pickle.loads(pickle.dumps(view)), view)
 
 
