@@ -7,9 +7,9 @@
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #include <emmintrin.h>
 
-#define PAGE 4096
-#define STREAMS 4
-#define BLOCK ((size_t)STREAMS * PAGE)
+#define PAGE (4 * KiB)
+#define STREAMS 8
+#define STAGGER (PAGE / STREAMS)
 
 HOT_INLINE void stream_line(uint8_t *to, const uint8_t *from)
 {
@@ -21,35 +21,40 @@ HOT_INLINE void stream_line(uint8_t *to, const uint8_t *from)
         _mm_stream_si128((__m128i *)to + i, parts[i]);
 }
 
-static void stream_in_order(uint8_t *to, const uint8_t *from)
+/*
+ * Copies all but a few pages, and returns how many bytes. A load waits for a recent store to the
+ * same offset in any page, so each stream is at another offset.
+ */
+static size_t stream_side_by_side(uint8_t *to, const uint8_t *from, size_t size)
 {
-    for (size_t at = 0; at < BLOCK; at += CACHE_LINE) {
-        __builtin_prefetch(from + at + KiB);
-        stream_line(to + at, from + at);
-    }
-}
+    size_t share = size / STREAMS;
+    size_t length = share < STAGGER ? 0 : share - (share - STAGGER) % PAGE;
 
-static void stream_pages_together(uint8_t *to, const uint8_t *from)
-{
-    for (size_t line = 0; line < PAGE; line += CACHE_LINE)
-#pragma GCC unroll 4
-        for (size_t at = line; at < BLOCK; at += PAGE) {
-            __builtin_prefetch(from + at + 4 * (size_t)CACHE_LINE);
+    for (size_t line = 0; line < length; line += CACHE_LINE)
+#pragma GCC unroll 8
+        for (size_t stream = 0; stream < STREAMS; stream++) {
+            size_t at = stream * length + line;
+
+            __builtin_prefetch(from + at + STAGGER, 0, 2);
             stream_line(to + at, from + at);
         }
+    return STREAMS * length;
 }
 
 void *copy_past_cache(void *to, const void *from, size_t size)
 {
     size_t done = min_u64(-(uintptr_t)to % CACHE_LINE, size);
-    /* Where the prefetcher follows each page by itself, several go faster than one; not AMD's. */
-    bool in_order = __builtin_cpu_is("amd");
     const uint8_t *in = from;
     uint8_t *out = to;
 
     memcpy(out, in, done);
-    for (; size - done >= BLOCK; done += BLOCK)
-        (in_order ? stream_in_order : stream_pages_together)(out + done, in + done);
+    /* Where the prefetcher follows each page by itself, several go faster than one; not AMD's. */
+    if (!__builtin_cpu_is("amd"))
+        done += stream_side_by_side(out + done, in + done, size - done);
+    for (; size - done >= CACHE_LINE; done += CACHE_LINE) {
+        __builtin_prefetch(in + done + KiB);
+        stream_line(out + done, in + done);
+    }
     _mm_sfence();
     memcpy(out + done, in + done, size - done);
     return to;
