@@ -4,6 +4,7 @@ import subprocess
 import sys
 import zipfile
 
+import numpy
 import pytest
 
 import shoal
@@ -36,6 +37,10 @@ def test_the_wheel_installs_and_runs(tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     python, command = tmp_path / "venv/bin/python", tmp_path / "venv/bin/shoal"
     run(*pip, "--python", python, "install", "--no-deps", "--no-index", wheel)
+    # NumPy, its one dependency, comes from here: the test downloads nothing.
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    for folder in pathlib.Path(numpy.__file__).parents[1].glob("numpy*"):
+        (packages / folder.name).symlink_to(folder)
     rank = """if True:
         import os, shoal
         dom = shoal.open(os.environ["SHOAL_DOMAIN"])
