@@ -17,4 +17,5 @@ IFS=';'
 cp -R "$here/seeds/$2" "$work/corpus"
 shift 3
 
-"$work/fuzz" -seed=1 -runs=500000 -max_total_time=120 -max_len=300 "$@" "$work/corpus"
+# Its own exit status for a finding is 77, which would pass for a skip.
+"$work/fuzz" -error_exitcode=1 -seed=1 -runs=500000 -max_total_time=120 -max_len=300 "$@" "$work/corpus"

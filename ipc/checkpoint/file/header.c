@@ -280,11 +280,9 @@ int header_decode_lineage(struct header header, struct lineage *lineage)
     json_t *metadata, *whole = NULL;
     int rc = verify(header);
 
-    if (rc)
+    if (rc || (rc = safetensors_parse_start(header.bytes + start, header.size - start, "header",
+                                            &metadata)))
         return rc;
-    metadata = json_loadb(header.bytes + start, header.size - start, JSON_DISABLE_EOF_CHECK, NULL);
-    if (!metadata)
-        return fail_no_heap(); /* since it is whole */
     if (!(rc = parse_manifest(metadata, &whole)))
         rc = decode_lineage(whole, lineage);
     json_decref(whole);

@@ -43,14 +43,14 @@ int safetensors_measure(const void *start, uint64_t file_bytes, size_t *size)
     return 0;
 }
 
-int safetensors_parse_json(const char *text, size_t size, const char *what, json_t **object)
+static int parse(const char *text, size_t size, size_t flags, const char *what, json_t **object)
 {
     json_error_t error;
     json_t *parsed;
 
     /* Jansson gives most failures of malloc as bad syntax, which would pass for damage. */
     errno = 0;
-    parsed = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    parsed = json_loadb(text, size, JSON_REJECT_DUPLICATES | flags, &error);
     if (!parsed && (errno == ENOMEM || json_error_code(&error) == json_error_out_of_memory))
         return fail_no_heap();
     if (!parsed && error.line > 1)
@@ -64,6 +64,16 @@ int safetensors_parse_json(const char *text, size_t size, const char *what, json
     }
     *object = parsed;
     return 0;
+}
+
+int safetensors_parse_json(const char *text, size_t size, const char *what, json_t **object)
+{
+    return parse(text, size, 0, what, object);
+}
+
+int safetensors_parse_start(const char *text, size_t size, const char *what, json_t **object)
+{
+    return parse(text, size, JSON_DISABLE_EOF_CHECK, what, object);
 }
 
 static int widest_first(const void *left, const void *right)

@@ -31,6 +31,9 @@ int safetensors_measure(const void *start, uint64_t file_bytes, size_t *size);
 /* Refuses anything but an object, and keys that come twice. */
 int safetensors_parse_json(const char *text, size_t size, const char *what, json_t **object);
 
+/* The same for the object that the text starts with, whatever follows it. */
+int safetensors_parse_start(const char *text, size_t size, const char *what, json_t **object);
+
 /* Orders the tensors so that each is aligned, gives them offsets, and returns their total size. */
 uint64_t safetensors_lay_out(struct file_tensor **tensors, size_t count);
 
