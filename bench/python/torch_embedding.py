@@ -18,6 +18,8 @@ import shoal.torch  # noqa: E402
 ROWS = 1 << 17 if QUICK else 4 << 20
 DIM, RATE, EPSILON = 16, 0.1, 1e-10
 BAG = {"rows": 1, "bags of 1": 1, "bags of 16": 16}
+# OpenMP's idle threads spin for up to 0.2 s, and would take a core from the other side's round.
+SPIN_SECONDS = 0 if QUICK else 0.25
 
 
 class Trainer(NamedTuple):
@@ -99,6 +101,7 @@ def setup(case: Case) -> Run:
         expected = sum(RATE / math.sqrt(n) for n in itertools.islice(steps, iterations))
         if not math.isclose(moved := before - first_bag(), expected, rel_tol=0.02):
             raise AssertionError(f"a row has moved by {moved}, and not by {expected}")
+        time.sleep(SPIN_SECONDS)
         return seconds
 
     return run
