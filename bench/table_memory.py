@@ -15,7 +15,7 @@ ROW_BYTES = 4 * DIM
 
 def scattered(numbers: Any) -> Any:
     """Distinct numbers give distinct keys, from all over the range."""
-    return numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(1)
+    return (numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)).view(np.int64)
 
 
 def measure(keys: int) -> str:
@@ -26,7 +26,7 @@ def measure(keys: int) -> str:
         overheads = []
         for first in range(0, keys, BATCH):
             end = min(first + BATCH, keys)
-            table.lookup(scattered(np.arange(first, end)).view(np.int64), out=rows[: end - first])
+            table.lookup(scattered(np.arange(first, end)), out=rows[: end - first])
             if 2 * end >= keys:
                 overheads.append((domain.stats().resident_bytes - empty) / end - ROW_BYTES)
         if len(table) != keys:
@@ -34,7 +34,7 @@ def measure(keys: int) -> str:
 
         times = []
         for numbers in np.random.default_rng(1).integers(keys, size=(LOOKUPS, BATCH)):
-            batch = scattered(numbers).view(np.int64)
+            batch = scattered(numbers)
             began = time.perf_counter_ns()
             table.lookup(batch, read_only=True, out=rows)
             times.append((time.perf_counter_ns() - began) / BATCH)
